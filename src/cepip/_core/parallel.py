@@ -1,0 +1,98 @@
+"""Threads, Dask workers and progress bars."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from .errors import InputError, check_number
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SECONDS_BEFORE_BAR = 2.0
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Turn a user's `n_jobs` into a number of threads."""
+    if n_jobs is None:
+        n_jobs = sys.modules["scanpy"].settings.n_jobs if "scanpy" in sys.modules else 1
+    check_number("n_jobs", n_jobs, whole=True)
+    if n_jobs == 0:
+        raise InputError("`n_jobs=0` runs nothing. Pass a number of threads, or -1 for all cores.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
+
+
+def thread_map(func: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
+    """Yield results in order, with few enough under way that memory stays bounded."""
+    if n_threads == 1:
+        yield from map(func, items)
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(func, item))
+            if len(pending) > n_threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def active_client() -> Any | None:
+    """Return the user's `dask.distributed.Client`, if there is one."""
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
+
+
+def gather_in_order(futures: list[Any]) -> Iterator[Any]:
+    """Yield the results of Dask futures, releasing each on its worker as it is read."""
+    waiting = deque(futures)
+    futures.clear()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def map_analyses(func: Callable[..., R], items: Sequence[T], n_threads: int, label: str) -> Iterator[R]:
+    """Run `func(item, n_threads=...)` for independent items: on the active Dask client, or else on threads."""
+    client = active_client()
+    if len(items) == 1:
+        results = iter([func(items[0], n_threads=n_threads)])
+    elif client is None:
+        results = thread_map(lambda item: func(item, n_threads=1), items, n_threads)
+    else:
+        from dask import delayed
+
+        # As tasks, not scattered data, these are computed again if a worker dies.
+        shared = delayed(lambda: func)()
+        tasks = [delayed(_call_alone)(shared, delayed(item, traverse=False)) for item in items]
+        results = gather_in_order(client.compute(tasks))
+    return progress(results, label, len(items))
+
+
+def _call_alone(func: Callable[..., R], item: object) -> R:
+    return func(item, n_threads=1)
+
+
+def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+    """Pass items through, with a bar once the work has taken a few seconds."""
+    remaining = iter(items)
+    start = time.monotonic()
+    for done, item in enumerate(remaining, 1):
+        yield item
+        is_slow = time.monotonic() - start > _SECONDS_BEFORE_BAR
+        if is_slow and done != total and threading.current_thread() is threading.main_thread():
+            from tqdm import tqdm
+
+            yield from tqdm(remaining, desc=label, total=total, initial=done, leave=False)
