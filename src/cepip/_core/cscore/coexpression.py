@@ -1,0 +1,218 @@
+"""Estimates and tests of co-expression."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import erfc
+
+from ..arrays import Bools, Floats, Ints
+from ..parallel import thread_map
+from .blocks import CellBlocks, add_up
+from .design import Design, make_design, solve
+from .fdr import adjust_pairs
+from .genes import GeneFit, fit_genes
+from .null import MAX_STRATA, ShuffledNull, stratify, stratum_sums
+from .pairs import GROUP_CELLS, PANEL_GENES, Panel, make_panels, pair_sums
+from .settings import CscoreSettings
+from .weights import Weights
+
+
+@dataclass(frozen=True)
+class Coexpression:
+    """The result of CS-CORE. All that concerns an all-zero gene is NaN.
+
+    Attributes
+    ----------
+    est, test_stat, pval
+        Rows × genes correlations of expression, standard normal statistics and two-sided p-values.
+    pval_adj
+        Benjamini–Hochberg over the distinct pairs; NaN for a gene with itself.
+    clipped
+        Where `est` lay beyond ±1.
+    mu_beta, sigma2_beta
+        Coefficients × genes of the mean and the variance: the baseline, then the standardised covariates.
+    total_counts
+        Per gene.
+    invalid_variance
+        Genes whose estimated variance is not positive. Their `est` is 0.
+    rare, all_zero
+        Genes with fewer counts than `min_counts`, and with none.
+    iterations, converged
+        The rounds of reweighting, and whether they met `eps`.
+    """
+
+    est: Floats
+    test_stat: Floats
+    pval: Floats
+    pval_adj: Floats
+    clipped: Bools
+    mu_beta: Floats
+    sigma2_beta: Floats
+    total_counts: Floats
+    invalid_variance: Bools
+    rare: Bools
+    all_zero: Bools
+    iterations: int
+    converged: bool
+
+
+def cscore(
+    counts: CellBlocks,
+    depth: Floats,
+    covariates: Floats,
+    settings: CscoreSettings,
+    *,
+    goi: Ints | None = None,
+    n_threads: int = 1,
+) -> Coexpression:
+    """Estimate and test the co-expression of pairs of genes.
+
+    Parameters
+    ----------
+    counts
+        Cells × genes.
+    depth
+        Each cell's positive total over the whole transcriptome.
+    covariates
+        Cells × covariates, on any scale; there may be none.
+    settings
+        The options.
+    goi
+        The positions of the genes that make the rows of the result. By default, all genes.
+    n_threads
+        Changes no result.
+    """
+    design = make_design(depth, covariates, settings)
+    fit = fit_genes(counts, design, n_threads)
+    rows, order = (None, slice(None)) if goi is None else np.unique(goi, return_inverse=True)
+    pairs = _Pairs(counts, design, fit, rows, n_threads)
+    covariance, test_stat = pairs.robust() if settings.method == "robust" else pairs.published()
+    est, clipped = pairs.correlation(covariance)
+    pval = erfc(np.abs(test_stat) / np.sqrt(2))
+    all_zero = fit.total_counts == 0
+    return Coexpression(
+        est=est[order],
+        test_stat=test_stat[order],
+        pval=pval[order],
+        pval_adj=adjust_pairs(pval, pairs.row_genes)[order],
+        clipped=clipped[order],
+        mu_beta=np.where(all_zero, np.nan, fit.beta),
+        sigma2_beta=np.where(all_zero, np.nan, fit.gamma),
+        total_counts=fit.total_counts,
+        invalid_variance=~(fit.gamma[0] > 0) & ~all_zero,
+        rare=fit.total_counts < settings.min_counts,
+        all_zero=all_zero,
+        iterations=fit.iterations,
+        converged=fit.converged,
+    )
+
+
+def estimate_only(counts: CellBlocks, design: Design, n_threads: int) -> tuple[Floats, Bools]:
+    """Return `est` for all pairs, and which genes have no valid variance."""
+    fit = fit_genes(counts, design, n_threads)
+    pairs = _Pairs(counts, design, fit, None, n_threads)
+    return pairs.correlation(pairs.covariance())[0], ~(fit.gamma[0] > 0)
+
+
+def memory_needed(n_rows: int, n_genes: int, n_covariates: int) -> int:
+    """Estimate the peak bytes of `cscore` on one thread, beyond the counts."""
+    size = n_covariates + 1
+    n_sums = size * (size + 3) // 2
+    panel = min(n_rows, PANEL_GENES)
+    is_square = n_rows == n_genes
+    n_pairs = n_genes * (n_genes + panel) // 2 if is_square else n_rows * n_genes
+    sums = 2 * n_sums * n_pairs  # the totals and one block's share
+    results = 7 * n_rows * n_genes
+    workspace = 4 * GROUP_CELLS if is_square else 8 * panel
+    workspace += 10 * MAX_STRATA + (3 * size * size + 12) * panel
+    return 8 * (max(sums + 2 * n_rows * n_genes, results) + workspace * n_genes)
+
+
+class _Pairs:
+    """The covariance regressions of the pairs that were asked for."""
+
+    def __init__(self, counts: CellBlocks, design: Design, fit: GeneFit, goi: Ints | None, n_threads: int) -> None:
+        self.counts, self.design, self.fit, self.goi, self.n_threads = counts, design, fit, goi, n_threads
+        self.row_genes = np.arange(counts.shape[1]) if goi is None else goi
+        self.panels = make_panels(counts.shape[1], goi)
+
+    def covariance(self) -> Floats:
+        """Estimate the covariances without testing them."""
+        return self._regress(self._sums(self.fit.estimate_weights()))[0]
+
+    def published(self) -> tuple[Floats, Floats]:
+        """Return the covariances and the statistics of a second regression, whose weights are taken at their word."""
+
+        def statistic(panel: Panel, contrast: Floats, right: Floats) -> Floats:
+            with np.errstate(invalid="ignore"):
+                return (contrast * right).sum(axis=0) / np.sqrt(contrast[0])
+
+        return self.covariance(), self._regress(self._sums(self.fit.published_test_weights()), statistic)[1]
+
+    def robust(self) -> tuple[Floats, Floats]:
+        """Return the covariances and their statistics under shuffling."""
+        *sums, powers, columns, products = self._sums(self.fit.estimate_weights(), stratify(self.design, self.fit))
+        null = ShuffledNull.from_sums(powers, columns, products, centred=self.design.adjusts("mean"))
+        covariance, test_stat = self._regress(sums, null.statistic)
+        return covariance, test_stat
+
+    def correlation(self, covariance: Floats) -> tuple[Floats, Bools]:
+        """Scale the covariances in place, and tell which had to be clipped."""
+        variance = self.fit.gamma[0]
+        scale = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))
+        est = covariance
+        est *= np.outer(scale[self.row_genes], scale)
+        est[np.arange(len(est)), self.row_genes] = np.where(self.fit.total_counts[self.row_genes] > 0, 1, np.nan)
+        clipped = np.abs(est) > 1
+        return np.clip(est, -1, 1, out=est), clipped
+
+    def _sums(self, weights: Weights, strata: Ints | None = None) -> list[Floats]:
+        func = partial(_block_sums, self.design, weights, self.goi, strata, self.n_threads)
+        return add_up(self.counts.map_cells(func))
+
+    def _regress(
+        self, sums: list[Floats], statistic: Callable[[Panel, Floats, Floats], Floats] | None = None
+    ) -> list[Floats]:
+        """Return the baseline coefficient of each pair and, if one is given, its statistic."""
+
+        def task(position: int) -> list[Floats]:
+            left, right = sums[position :: len(self.panels)]
+            baseline = np.broadcast_to(np.eye(len(right))[0, :, None, None], right.shape)
+            contrast = solve(left, baseline)
+            tests = [statistic(self.panels[position], contrast, right)] if statistic else []
+            return [(contrast * right).sum(axis=0), *tests]
+
+        parts = thread_map(task, range(len(self.panels)), self.n_threads)
+        return [self._assemble(pieces) for pieces in zip(*parts, strict=True)]
+
+    def _assemble(self, pieces: tuple[Floats, ...]) -> Floats:
+        if self.goi is not None:
+            matrix = np.vstack(pieces)
+        else:
+            matrix = np.empty((len(self.row_genes),) * 2)
+            for panel, piece in zip(self.panels, pieces, strict=True):
+                square = piece[:, : len(piece)]
+                square[:] = np.triu(square) + np.triu(square, 1).T
+                matrix[panel.genes, panel.first :] = piece
+                matrix[panel.first :, panel.genes] = piece.T
+        all_zero = self.fit.total_counts == 0
+        matrix[all_zero[self.row_genes]] = matrix[:, all_zero] = np.nan
+        return matrix
+
+
+def _block_sums(
+    design: Design,
+    weights: Weights,
+    goi: Ints | None,
+    strata: Ints | None,
+    n_threads: int,
+    block: csr_array,
+    cells: slice,
+) -> list[Floats]:
+    sums = pair_sums(block, design[cells], weights, goi, n_threads)
+    if strata is not None:
+        sums += stratum_sums(block, design[cells], weights, strata[cells], int(strata.max()) + 1)
+    return sums

@@ -1,0 +1,96 @@
+"""The designs of the three regressions, and their normal equations."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..errors import AnalysisError
+from .settings import CscoreSettings
+
+_COLLINEAR = 1e-7
+
+
+@dataclass(frozen=True)
+class Design:
+    """The depths and standardised covariates of some cells."""
+
+    depth: Floats
+    covariates: Floats
+    settings: CscoreSettings
+
+    def __getitem__(self, cells: slice | Ints) -> "Design":
+        return replace(self, depth=self.depth[cells], covariates=self.covariates[cells])
+
+    def adjusts(self, regression: str) -> bool:
+        """Tell whether covariates enter the regression "mean", "var" or "covar"."""
+        return regression in self.settings.adjust and self.covariates.shape[1] > 0
+
+    def matrix(self, regression: str) -> Floats:
+        """Return the cells × coefficients design of a regression."""
+        baseline = self.depth[:, None] ** (1 if regression == "mean" else 2)
+        if not self.adjusts(regression):
+            return baseline
+        is_scaled = self.settings.covariate_level == "z"
+        return np.hstack([baseline, self.covariates * baseline if is_scaled else self.covariates])
+
+    def pair_matrix(self) -> Floats:
+        """Return the design of the covariance over squared depth; the weights of each gene carry one depth."""
+        return self.matrix("covar") / self.depth[:, None] ** 2
+
+
+def make_design(depth: Floats, covariates: Floats, settings: CscoreSettings) -> Design:
+    """Standardise the covariates, refusing those that cannot be fitted."""
+    n_cells, n_covariates = covariates.shape
+    if n_cells < n_covariates + 3:
+        raise AnalysisError(f"CS-CORE cannot fit {n_cells} cells with {n_covariates} covariates. Use more cells.")
+    if not np.isfinite(covariates).all():
+        raise AnalysisError("A covariate has missing or infinite values. Fill them in, or leave those cells out.")
+    redundant = np.setdiff1d(np.arange(n_covariates), independent_columns(covariates))
+    if len(redundant):
+        raise AnalysisError(
+            f"Covariate column {redundant[0]} is constant, or collinear with the earlier ones. Leave it out."
+        )
+    return Design(depth, (covariates - covariates.mean(axis=0)) / covariates.std(axis=0, ddof=1), settings)
+
+
+def independent_columns(covariates: Floats) -> list[int]:
+    """Find the columns that are neither constant nor combinations of earlier ones."""
+    kept: list[int] = []
+    basis = np.empty((len(covariates), 0))
+    for position, column in enumerate(covariates.T):
+        if np.ptp(column) == 0:
+            continue
+        centred = column - column.mean()
+        rest = centred - basis @ (centred @ basis)
+        if np.linalg.norm(rest) > _COLLINEAR * np.linalg.norm(centred):
+            kept.append(position)
+            basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
+    return kept
+
+
+def column_products(matrix: Floats) -> Floats:
+    """Multiply every two columns, in the order of an upper triangle."""
+    first, second = np.triu_indices(matrix.shape[1])
+    return matrix[:, first] * matrix[:, second]
+
+
+def unpack(triangles: Floats) -> Floats:
+    """Turn upper triangles along the first axis into symmetric matrices along the first two."""
+    size = int(np.sqrt(2 * len(triangles)))
+    index = np.empty((size, size), np.intp)
+    index[np.triu_indices(size)] = index.T[np.triu_indices(size)] = np.arange(len(triangles))
+    return triangles[index]
+
+
+def solve(triangles: Floats, right: Floats) -> Floats:
+    """Solve a symmetric, possibly indefinite system for each position on the trailing axes."""
+    if len(right) == 1:
+        return right / triangles
+    matrices = np.moveaxis(unpack(triangles), (0, 1), (-2, -1))
+    try:
+        return np.moveaxis(np.linalg.solve(matrices, np.moveaxis(right, 0, -1)[..., None])[..., 0], -1, 0)
+    except np.linalg.LinAlgError:
+        raise AnalysisError(
+            "The weights leave the covariates collinear. Use fewer covariates, or `method='robust'`."
+        ) from None

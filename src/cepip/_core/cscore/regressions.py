@@ -1,0 +1,119 @@
+"""The weighted regressions of each gene's mean and variance, in two ways that give the same answer."""
+
+from functools import partial
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
+from scipy.sparse import csr_array
+
+from ..arrays import Floats, Ints
+from ..parallel import thread_map
+from .blocks import CellBlocks, add_up, spans
+from .design import Design, column_products, solve
+from .weights import COUNT, EXCESS, Weights
+
+_CELLS_PER_TASK = 2048
+
+# A weight has no pole within π of the real log depths, so these nodes interpolate it to rounding error.
+_BIN_WIDTH = 0.5
+_NODES = chebpts1(14)
+
+
+class StreamedRegressions:
+    """Regressions with any design, at one pass over the counts each.
+
+    Attributes
+    ----------
+    total_counts
+        Per gene.
+    start
+        The unweighted coefficients of the mean and of the variance.
+    """
+
+    def __init__(self, counts: CellBlocks, design: Design, n_threads: int) -> None:
+        self._counts, self._design, self._n_threads = counts, design, n_threads
+        self.total_counts, pp, px, qq, qx, qpx, qp, qpp = add_up(counts.map_cells(partial(_unweighted_sums, design)))
+        beta = solve(pp[:, None], px)
+        # (x − m)² − m, expanded so that it needs no second pass
+        excess = qx - 2 * np.einsum("abj,bj->aj", qpx, beta) + np.einsum("abc,bj,cj->aj", qpp, beta, beta) - qp @ beta
+        self.start = beta, solve(qq[:, None], excess)
+
+    def fit(self, regression: str, weights: Weights) -> Floats:
+        """Return the coefficients × genes of "mean" or "var"."""
+        func = partial(_weighted_sums, self._design, regression, weights, self._n_threads)
+        return solve(*add_up(self._counts.map_cells(func)))
+
+
+def _unweighted_sums(design: Design, block: csr_array, cells: slice) -> list[Floats]:
+    p, q = design[cells].matrix("mean"), design[cells].matrix("var")
+    x = block.astype(float).T
+    return [
+        x.sum(axis=1),
+        column_products(p).sum(axis=0),
+        (x @ p).T,
+        column_products(q).sum(axis=0),
+        (x.power(2) @ q).T,
+        np.stack([(x @ (column[:, None] * p)).T for column in q.T]),
+        q.T @ p,
+        np.stack([(column * p.T) @ p for column in q.T]),
+    ]
+
+
+def _weighted_sums(
+    design: Design, regression: str, weights: Weights, n_threads: int, block: csr_array, cells: slice
+) -> list[Floats]:
+    def task(rows: slice) -> list[Floats]:
+        part = design[cells][rows]
+        matrix = part.matrix(regression)
+        products = column_products(matrix)
+        tiles = weights.tiles(block[rows], part, COUNT if regression == "mean" else EXCESS)
+        return add_up([products[tile].T @ u, matrix[tile].T @ uy] for tile, u, uy in tiles)
+
+    return add_up(thread_map(task, spans(block.shape[0], _CELLS_PER_TASK), n_threads))
+
+
+class InterpolatedRegressions:
+    """Regressions on depth alone, at one pass over the counts for all of them.
+
+    Without covariates a weight is a smooth function of log depth. Interpolating it turns a sum over cells into a
+    sum over a few nodes, among which each cell shares out 1, x and x² once and for all.
+    """
+
+    def __init__(self, counts: CellBlocks, design: Design, n_threads: int) -> None:
+        bins = np.unique(_bin(design.depth))
+        self._depth = np.exp((bins[:, None] + _NODES / 2) * _BIN_WIDTH).reshape(-1, 1)
+        func = partial(_share_out, design.depth, bins, n_threads)
+        self.total_counts, self._n, self._x, self._xx = add_up(counts.map_cells(func))
+        beta = self._fit("mean", 1.0, 0.0)
+        self.start = beta, self._fit("var", 1.0, self._depth * beta)
+
+    def fit(self, regression: str, weights: Weights) -> Floats:
+        """Return the coefficients × genes of "mean" or "var"."""
+        return self._fit(regression, *weights.evaluate(self._depth))
+
+    def _fit(self, regression: str, u: Floats | float, m: Floats | float) -> Floats:
+        if regression == "mean":
+            t, y = self._depth, self._x
+        else:
+            t, y = self._depth**2, self._xx - 2 * m * self._x + (m * m - m) * self._n
+        return (u * t * y).sum(axis=0, keepdims=True) / (u * t * t * self._n).sum(axis=0)
+
+
+def _bin(depth: Floats) -> Ints:
+    return np.rint(np.log(depth) / _BIN_WIDTH).astype(np.intp)
+
+
+def _share_out(depth: Floats, bins: Ints, n_threads: int, block: csr_array, cells: slice) -> list[Floats]:
+    depth = depth[cells]
+    cell_bins = _bin(depth)
+    degree = len(_NODES) - 1
+    to_nodes = np.linalg.inv(chebvander(_NODES, degree))
+
+    def task(label: int) -> tuple[Floats, ...]:
+        rows = np.flatnonzero(cell_bins == label)
+        shares = chebvander(2 * (np.log(depth[rows]) / _BIN_WIDTH - label), degree) @ to_nodes
+        x = block[rows].astype(float).T
+        return x.sum(axis=1), shares.sum(axis=0)[:, None], (x @ shares).T, (x.power(2) @ shares).T
+
+    totals, *at_nodes = zip(*thread_map(task, bins, n_threads), strict=True)
+    return [np.sum(totals, axis=0), *map(np.vstack, at_nodes)]
