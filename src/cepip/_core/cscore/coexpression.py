@@ -15,7 +15,8 @@ from .design import Design, make_design, solve
 from .fdr import adjust_pairs
 from .genes import GeneFit, fit_genes
 from .null import MAX_STRATA, ShuffledNull, stratify, stratum_sums
-from .pairs import GROUP_CELLS, PANEL_GENES, Panel, make_panels, pair_sums
+from .pairs import GROUP_CELLS, pair_sums
+from .products import PANEL_GENES, Panel, make_panels
 from .settings import CscoreSettings
 from .weights import Weights
 
@@ -127,7 +128,7 @@ def memory_needed(n_rows: int, n_genes: int, n_covariates: int) -> int:
     sums = 2 * n_sums * n_pairs  # the totals and one block's share
     results = 7 * n_rows * n_genes
     workspace = 4 * GROUP_CELLS if is_square else 8 * panel
-    workspace += 10 * MAX_STRATA + (3 * size * size + 12) * panel
+    workspace += 16 * MAX_STRATA + (3 * size * size + 12) * panel
     return 8 * (max(sums + 2 * n_rows * n_genes, results) + workspace * n_genes)
 
 
@@ -135,9 +136,13 @@ class _Pairs:
     """The covariance regressions of the pairs that were asked for."""
 
     def __init__(self, counts: CellBlocks, design: Design, fit: GeneFit, goi: Ints | None, n_threads: int) -> None:
-        self.counts, self.design, self.fit, self.goi, self.n_threads = counts, design, fit, goi, n_threads
+        self.counts, self.design, self.fit, self.n_threads = counts, design, fit, n_threads
         self.row_genes = np.arange(counts.shape[1]) if goi is None else goi
-        self.panels = make_panels(counts.shape[1], goi)
+        # Panels hold the genes from most to least expressed, so that the sparser gene of a pair sets its cost.
+        self.order = np.argsort(-fit.total_counts, kind="stable")
+        self.rank = np.argsort(self.order)
+        self.goi = None if goi is None else self.rank[goi]
+        self.panels = make_panels(counts.shape[1], self.goi)
 
     def covariance(self) -> Floats:
         """Estimate the covariances without testing them."""
@@ -154,8 +159,9 @@ class _Pairs:
 
     def robust(self) -> tuple[Floats, Floats]:
         """Return the covariances and their statistics under shuffling."""
-        *sums, powers, columns, products = self._sums(self.fit.estimate_weights(), stratify(self.design, self.fit))
-        null = ShuffledNull.from_sums(powers, columns, products, centred=self.design.adjusts("mean"))
+        strata = stratify(self.design, self.fit)
+        *sums, powers, columns, products = self._sums(self.fit.estimate_weights(), strata.labels)
+        null = ShuffledNull(powers, columns, products, strata.classes, centred=self.design.adjusts("mean"))
         covariance, test_stat = self._regress(sums, null.statistic)
         return covariance, test_stat
 
@@ -170,7 +176,8 @@ class _Pairs:
         return np.clip(est, -1, 1, out=est), clipped
 
     def _sums(self, weights: Weights, strata: Ints | None = None) -> list[Floats]:
-        func = partial(_block_sums, self.design, weights, self.goi, strata, self.n_threads)
+        weights = weights.take_genes(self.order)
+        func = partial(_block_sums, self.design, weights, self.rank, self.goi, strata, self.n_threads)
         return add_up(self.counts.map_cells(func))
 
     def _regress(
@@ -189,15 +196,18 @@ class _Pairs:
         return [self._assemble(pieces) for pieces in zip(*parts, strict=True)]
 
     def _assemble(self, pieces: tuple[Floats, ...]) -> Floats:
+        """Join the panels into rows × genes, in the caller's order of genes."""
         if self.goi is not None:
-            matrix = np.vstack(pieces)
+            matrix = np.hstack(pieces).T
         else:
-            matrix = np.empty((len(self.row_genes),) * 2)
+            matrix = np.empty((len(self.rank),) * 2)
             for panel, piece in zip(self.panels, pieces, strict=True):
-                square = piece[:, : len(piece)]
-                square[:] = np.triu(square) + np.triu(square, 1).T
-                matrix[panel.genes, panel.first :] = piece
-                matrix[panel.first :, panel.genes] = piece.T
+                square = piece[: piece.shape[1]]
+                square[:] = np.tril(square) + np.tril(square, -1).T
+                matrix[panel.first :, panel.genes] = piece
+                matrix[panel.genes, panel.first :] = piece.T
+            matrix = matrix[self.rank]
+        matrix = matrix.take(self.rank, axis=1)
         all_zero = self.fit.total_counts == 0
         matrix[all_zero[self.row_genes]] = matrix[:, all_zero] = np.nan
         return matrix
@@ -206,12 +216,14 @@ class _Pairs:
 def _block_sums(
     design: Design,
     weights: Weights,
+    rank: Ints,
     goi: Ints | None,
     strata: Ints | None,
     n_threads: int,
     block: csr_array,
     cells: slice,
 ) -> list[Floats]:
+    block = csr_array((block.data, rank.astype(block.indices.dtype)[block.indices], block.indptr), block.shape)
     sums = pair_sums(block, design[cells], weights, goi, n_threads)
     if strata is not None:
         sums += stratum_sums(block, design[cells], weights, strata[cells], int(strata.max()) + 1)

@@ -7,7 +7,8 @@ from ..arrays import Floats, Ints
 
 def equal_groups(features: Floats, max_size: int) -> list[Ints]:
     """Halve the cells along their most variable feature until no group exceeds `max_size`."""
-    pending, groups = [np.arange(len(features))], []
+    pending = [np.arange(len(features))]
+    groups: list[Ints] = []
     while pending:
         cells = pending.pop()
         if len(cells) <= max_size:
@@ -18,8 +19,8 @@ def equal_groups(features: Floats, max_size: int) -> list[Ints]:
     return groups
 
 
-def tight_groups(features: Floats, max_groups: int) -> Ints:
-    """Label the cells, splitting again and again the group and feature with the largest sum of squares.
+def tight_groups(features: Floats, labels: Ints, max_groups: int) -> Ints:
+    """Refine labels from 0 up, splitting again and again the group and feature with the largest sum of squares.
 
     Outlying cells end in small groups, equal cells stay together, and the order of the cells plays no part.
     """
@@ -27,11 +28,11 @@ def tight_groups(features: Floats, max_groups: int) -> Ints:
     def scatter(cells: Ints) -> Floats:
         return len(cells) * features[cells].var(axis=0)
 
-    labels = np.zeros(len(features), np.intp)
-    groups = [np.arange(len(features))]
+    labels = labels.copy()
+    groups = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
     squares = np.zeros((max_groups, features.shape[1]))
-    squares[0] = scatter(groups[0])
-    for new in range(1, max_groups):
+    squares[: len(groups)] = [scatter(cells) for cells in groups]
+    for new in range(len(groups), max_groups):
         old, feature = np.unravel_index(squares.argmax(), squares.shape)
         values = features[groups[old], feature]
         is_above = values > values.mean() + 1e-9  # so that rounding does not decide for a value at the mean

@@ -14,83 +14,118 @@ from ..jit import kernel
 from .design import Design, column_products, unpack
 from .genes import GeneFit
 from .grouping import tight_groups
-from .pairs import Panel
+from .products import Dense, Panel
 from .weights import RESIDUAL, Weights
 
-MAX_STRATA = 128
+MAX_STRATA = 192
 _MAX_DEPTH_STRATA = 32
-_CELLS_PER_STRATUM = 40
-_DEPTH_SPREAD = 0.7  # against 1 for all covariates together
+_CELLS_PER_STRATUM = 20
+_STRATA_PER_CLASS = 4
 
 
-def stratify(design: Design, fit: GeneFit) -> Ints:
-    """Label strata of cells that are alike in depth and in the covariates' main effects on the genes."""
-    log_depth = np.log(design.depth)[:, None]
-    features = _DEPTH_SPREAD * (log_depth - log_depth.mean()) / max(log_depth.std(), 1e-6)
+@dataclass(frozen=True)
+class Strata:
+    """Classes of cells with similar covariates, divided into strata of similar depth.
+
+    Attributes
+    ----------
+    labels
+        The stratum of each cell.
+    classes
+        The class of each stratum.
+    """
+
+    labels: Ints
+    classes: Ints
+
+
+def stratify(design: Design, fit: GeneFit) -> Strata:
+    """Group the cells by the covariates' effects on the genes, and then by depth."""
+    n_cells = len(design.depth)
     slopes = [coefficients[1:] for coefficients in (fit.beta, fit.gamma) if len(coefficients) > 1]
+    n_strata = min(1 + n_cells // _CELLS_PER_STRATUM, MAX_STRATA if slopes else _MAX_DEPTH_STRATA)
+    cell_classes: Ints = np.zeros(n_cells, np.intp)
     if slopes:
-        # Principal axes of the effects do not depend on the order or the coding of the covariates.
-        root = np.linalg.cholesky(design.covariates.T @ design.covariates / len(features))
-        effects = root.T @ np.hstack(slopes)
-        effects = effects[:, effects.any(axis=0)]
-        effects /= np.linalg.norm(effects, axis=0) * np.sqrt(effects.shape[1])
-        axes, spreads, _ = np.linalg.svd(effects, full_matrices=False)
-        features = np.hstack([features, design.covariates @ np.linalg.solve(root.T, axes * spreads)])
-    n_strata = min(len(features) // _CELLS_PER_STRATUM, MAX_STRATA if slopes else _MAX_DEPTH_STRATA)
-    return tight_groups(features, max(n_strata, 1))
+        axes = _principal_effects(design.covariates, np.hstack(slopes))
+        cell_classes = tight_groups(axes, cell_classes, 1 + n_strata // _STRATA_PER_CLASS)
+    labels = tight_groups(np.log(design.depth)[:, None], cell_classes, n_strata)
+    return Strata(labels, cell_classes[np.unique(labels, return_index=True)[1]])
 
 
-def stratum_sums(block: csr_array, design: Design, weights: Weights, strata: Ints, n_strata: int) -> list[Floats]:
-    """Sum the first three powers of the weighted residuals, the design and its products, in each stratum."""
-    powers = np.zeros((3, n_strata, block.shape[1]))
-    for cells, _, residuals in weights.tiles(block, design, RESIDUAL):
-        _add_powers(residuals, strata[cells], powers[0], powers[1], powers[2])
-    members = csr_array((np.ones(len(strata)), (strata, np.arange(len(strata)))), (n_strata, len(strata)))
+def _principal_effects(covariates: Floats, slopes: Floats) -> Floats:
+    """Place the cells on axes that do not depend on the order or the coding of the covariates."""
+    root = np.linalg.cholesky(covariates.T @ covariates / len(covariates))
+    effects = root.T @ slopes[:, slopes.any(axis=0)]
+    axes, spreads, _ = np.linalg.svd(effects / np.linalg.norm(effects, axis=0), full_matrices=False)
+    return covariates @ np.linalg.solve(root.T, axes * spreads / spreads[0])
+
+
+def stratum_sums(block: csr_array, design: Design, weights: Weights, labels: Ints, n_strata: int) -> list[Floats]:
+    """Sum, in each stratum, the powers of the weighted depths and residuals, the design, and its products."""
+    powers = np.zeros((n_strata, 5, block.shape[1]))
+    for cells, u, e in weights.tiles(block, design, RESIDUAL):
+        _add_powers(u, e, np.array(design.depth[cells]), np.array(labels[cells]), powers)
+    members = csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (n_strata, len(labels)))
     matrix = design.pair_matrix()
     return [powers, members @ matrix, members @ column_products(matrix)]
 
 
 @kernel
-def _add_powers(values: Floats, strata: Ints, first: Floats, second: Floats, third: Floats) -> None:
-    for i in range(len(values)):
-        stratum = strata[i]
-        for j in range(values.shape[1]):
-            value = values[i, j]
-            first[stratum, j] += value
-            second[stratum, j] += value * value
-            third[stratum, j] += value * value * value
+def _add_powers(u: Floats, e: Floats, depth: Floats, labels: Ints, powers: Floats) -> None:
+    for i in range(len(e)):
+        sums, cell_depth = powers[labels[i]], depth[i]
+        for j in range(e.shape[1]):
+            exposure = u[i, j] * cell_depth
+            sums[0, j] += exposure
+            sums[1, j] += exposure * exposure
+        for j in range(e.shape[1]):
+            value = e[i, j]
+            sums[2, j] += value
+            sums[3, j] += value * value
+            sums[4, j] += value * value * value
 
 
-@dataclass(frozen=True)
 class ShuffledNull:
-    """Strata × genes cumulants of the weighted residuals, and the factors that turn them into those of a pair."""
+    """The distribution of the estimates under shuffling, from the totals of `stratum_sums`.
 
-    cumulants: tuple[Floats, Floats, Floats]
-    factors: tuple[Floats, Floats, Floats]
+    If `centred`, each gene has its own level in each class, so that a curved effect of a covariate, which the fitted
+    mean misses, does not pass for co-expression.
+    """
 
-    @classmethod
-    def from_sums(cls, powers: Floats, columns: Floats, products: Floats, *, centred: bool) -> "ShuffledNull":
-        """Read the totals of `stratum_sums`. If `centred`, what the fitted mean misses in a stratum is removed."""
+    def __init__(self, powers: Floats, columns: Floats, products: Floats, classes: Ints, *, centred: bool) -> None:
         n = columns[:, :1]
-        first, second, third = powers / n
-        mean = first if centred else np.zeros_like(first)
-        variance = np.maximum(second - mean**2, 0)
-        skew = third - 3 * mean * second + 2 * mean**3
-        return cls((mean, variance, skew), (columns, products * n / np.maximum(n - centred, 1), n))
+        exposure, exposure_squared, first, second, third = powers.swapaxes(0, 1) / n
+        mean = np.zeros_like(first)
+        if centred:
+            class_sum = (classes[:, None] == classes) * n.T
+            mean = exposure * (class_sum @ first) / (class_sum @ exposure)
+            class_size = class_sum.sum(axis=1, keepdims=True)
+            products = products * class_size / np.maximum(class_size - 1, 1)
+        variance = np.maximum(second - mean * (2 * first - mean), 0)
+        # Within a stratum two genes' variances still rise together with depth, each as its weighted depth does.
+        trend = variance * np.sqrt(np.maximum(exposure_squared / exposure**2 - 1, 0))
+        self._terms = (
+            Dense(mean, columns),
+            Dense(np.vstack([variance, trend]), np.vstack([products, products])),
+            Dense(third - mean * (3 * second - mean * (3 * first - mean)), n),
+        )
 
     def statistic(self, panel: Panel, contrast: Floats, right: Floats) -> Floats:
         """Turn the estimates, `contrast · right`, into standard normal deviates."""
-        mean, variance, third = map(panel.weighted_outer, self.cumulants, self.factors)
+        mean, variance, third = (term.product(panel) for term in self._terms)
         deviation = np.einsum("a...,a...->...", contrast, right - mean)
         spread = np.einsum("a...,ab...,b...->...", contrast, unpack(variance), contrast)
         with np.errstate(divide="ignore", invalid="ignore"):
-            z = deviation / np.sqrt(spread)
             skewness = third[0] / (variance[0] * np.sqrt(variance[0]))
-            return np.where(spread > 0, _remove_skew(z, skewness), 0)
+            return np.where(spread > 0, _remove_skew(deviation / np.sqrt(spread), skewness), 0)
 
 
 def _remove_skew(z: Floats, skewness: Floats) -> Floats:
-    """Return the signed root deviance of a gamma variable with this skewness."""
-    t = np.maximum(z * skewness / 2, -0.5)
-    ratio = np.where(np.abs(t) < 1e-4, 1 - t * (2 / 3 - t / 2), 2 * (t - np.log1p(t)) / (t * t))
-    return z * np.sqrt(ratio)
+    """Return the signed root deviance of a Poisson count with this z-score and skewness, less its bias.
+
+    For rare genes an estimate is much like a count of the cells that have both.
+    """
+    excess = np.maximum(z * skewness, 1e-9 - 1)  # over the expected count, as a share of it
+    ratio = 2 * ((1 + excess) * np.log1p(excess) - excess) / (excess * excess)
+    ratio = np.where(np.abs(excess) < 1e-4, 1 - excess / 3, ratio)
+    return z * np.sqrt(ratio) + np.clip(skewness, -1, 1) / 6

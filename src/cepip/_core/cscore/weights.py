@@ -1,13 +1,13 @@
 """Weights and weighted responses of cells × genes, a cache-sized tile at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
-from ..jit import kernel
+from ..jit import vector_kernel
 from .blocks import spans
 from .design import Design
 
@@ -35,7 +35,7 @@ class Weights:
     squared
         Whether the denominator is squared.
     guarded
-        Whether a denominator that is not positive and finite becomes 1.
+        Whether a denominator that is not positive becomes 1.
     """
 
     beta: Floats
@@ -45,6 +45,10 @@ class Weights:
     depth_power: int = 0
     squared: bool = False
     guarded: bool = True
+
+    def take_genes(self, genes: Ints) -> "Weights":
+        """Keep these genes, in this order."""
+        return replace(self, beta=self.beta.take(genes, axis=1), floor=self.floor[genes], by_depth=self.by_depth[genes])
 
     def evaluate(self, mean_design: Floats, out: Floats | None = None) -> Floats:
         """Return the weights and the fitted means, each cells × genes."""
@@ -74,7 +78,7 @@ class Weights:
             yield cells, weights, values
 
 
-@kernel
+@vector_kernel
 def _weigh(
     design: Floats,
     beta: Floats,
@@ -88,25 +92,25 @@ def _weigh(
     means: Floats,
 ) -> None:
     n_cells, n_genes = weights.shape
+    lowest = 0.0 if guarded else -np.inf
     for i in range(n_cells):
-        depth = design[i, 0]
+        depth, weight, mean = design[i, 0], weights[i], means[i]
         for j in range(n_genes):
-            means[i, j] = depth * beta[0, j]
+            mean[j] = depth * beta[0, j]
         for column in range(1, len(beta)):
-            value = design[i, column]
+            value, slope = design[i, column], beta[column]
             for j in range(n_genes):
-                means[i, j] += value * beta[column, j]
+                mean[j] += value * slope[j]
         numerator = depth**depth_power
         for j in range(n_genes):
-            mean = max(means[i, j], depth * floor[j])
-            variance = mean + depth * depth * by_depth[j] + mean * mean * by_mean
+            floored = max(mean[j], depth * floor[j])
+            variance = floored + depth * depth * by_depth[j] + floored * floored * by_mean
             if squared:
                 variance *= variance
-            is_kept = (not guarded) | ((variance > 0) & (variance < np.inf))
-            weights[i, j] = numerator / (variance if is_kept else 1.0)
+            weight[j] = numerator / (variance if variance > lowest else 1.0)
 
 
-@kernel
+@vector_kernel
 def _respond(response: int, indptr: Ints, indices: Ints, data: Floats, weights: Floats, means: Floats) -> None:
     """Overwrite the fitted means with the weighted responses."""
     n_cells, n_genes = weights.shape

@@ -1,0 +1,112 @@
+"""Products Vᵀ diag(f) V of cells × genes matrices V, a panel of genes at a time and for several f at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..arrays import Floats, Ints
+from ..jit import kernel, vector_kernel
+from .blocks import spans
+
+PANEL_GENES = 128
+_TILE_CELLS = 400  # so that a dense panel of them stays in cache
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A rectangle of pairs: the genes from `first` on, against some `genes`."""
+
+    first: int
+    genes: slice | Ints
+
+
+def make_panels(n_genes: int, goi: Ints | None) -> list[Panel]:
+    """Cover the columns of the genes of interest, or else the lower triangle."""
+    if goi is None:
+        return [Panel(genes.start, genes) for genes in spans(n_genes, PANEL_GENES)]
+    return [Panel(0, goi[part]) for part in spans(len(goi), PANEL_GENES)]
+
+
+@dataclass(frozen=True)
+class Dense:
+    """V = `values`, with an f in each column of `factors`."""
+
+    values: Floats
+    factors: Floats
+
+    def product(self, panel: Panel) -> Floats:
+        """Return the panel of the product for each f."""
+        right = self.factors[:, :, None] * self.values[:, None, panel.genes]
+        product = self.values[:, panel.first :].T @ right.reshape(len(right), -1)
+        return product.reshape(-1, *right.shape[1:]).swapaxes(0, 1)
+
+
+class LowRank:
+    """V = `basis @ loadings`."""
+
+    def __init__(self, basis: Floats, loadings: Floats, factors: Floats) -> None:
+        self._loadings = loadings
+        self._cores = np.stack([(factor * basis.T) @ basis for factor in factors.T])
+
+    def product(self, panel: Panel) -> Floats:
+        """Return the panel of the product for each f."""
+        return self._loadings[:, panel.first :].T @ (self._cores @ self._loadings[:, panel.genes])
+
+
+class SparsePlusLowRank:
+    """V = `sparse + basis @ loadings`. It is fastest when the densest genes come first."""
+
+    def __init__(self, sparse: csr_array, basis: Floats, loadings: Floats, factors: Floats) -> None:
+        self._tiles = []
+        cross = np.zeros((factors.shape[1], sparse.shape[1], basis.shape[1]))
+        for cells in spans(len(basis), _TILE_CELLS):
+            tile = sparse[cells].tocsc()
+            arrays = tile.indptr.astype(np.int64), tile.indices.astype(np.uint32), tile.data, factors[cells].copy()
+            self._tiles.append(arrays)
+            _add_sparse_product(*arrays, basis[cells].copy(), cross)
+        # All but the product of the sparse parts is cross @ loadings plus its transpose.
+        cross += loadings.T @ np.stack([(factor / 2 * basis.T) @ basis for factor in factors.T])
+        repeated = np.broadcast_to(loadings.T, cross.shape)
+        self._left, self._right = np.dstack([cross, repeated]), np.dstack([repeated, cross])
+
+    def product(self, panel: Panel) -> Floats:
+        """Return the panel of the product for each f. The panel must start on the diagonal."""
+        product = self._left[:, panel.first :] @ self._right[:, panel.genes].swapaxes(1, 2)
+        for starts, cells, values, factors in self._tiles:
+            dense = _first_columns(starts[panel.first :], cells, values, len(factors), product.shape[2])
+            _add_sparse_product(starts[panel.first :], cells, values, factors, dense, product)
+        return product
+
+
+@kernel
+def _first_columns(starts: Ints, cells: Ints, values: Floats, n_cells: int, n_genes: int) -> Floats:
+    dense = np.zeros((n_cells, n_genes))
+    for gene in range(n_genes):
+        for entry in range(starts[gene], starts[gene + 1]):
+            dense[cells[entry], gene] = values[entry]
+    return dense
+
+
+@vector_kernel
+def _add_sparse_product(starts: Ints, cells: Ints, values: Floats, factors: Floats, dense: Floats, out: Floats) -> None:
+    """Add `sparse.T @ diag(f) @ dense` to a layer of `out` for each f, with `sparse` compressed by gene."""
+
+    def term(entry: int, end: int, layer: int) -> tuple[int, float]:
+        position = np.uint64(min(entry, end - 1))
+        cell = cells[position]
+        return cell, values[position] * factors[cell, layer] * (entry < end)
+
+    for gene in range(out.shape[1]):
+        end = starts[gene + 1]
+        # Four cells at once: their rows of `dense` stay in cache for every f, and `out` is written less often.
+        for entry in range(starts[gene], end, 4):
+            for layer in range(len(out)):
+                i, a = term(entry, end, layer)
+                j, b = term(entry + 1, end, layer)
+                k, c = term(entry + 2, end, layer)
+                m, d = term(entry + 3, end, layer)
+                for col in range(out.shape[2]):
+                    out[layer, gene, col] += (
+                        a * dense[i, col] + b * dense[j, col] + c * dense[k, col] + d * dense[m, col]
+                    )
