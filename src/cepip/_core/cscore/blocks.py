@@ -39,3 +39,12 @@ def add_up(parts: Iterable[Sequence[Floats]]) -> list[Floats]:
 def spans(length: int, step: int) -> list[slice]:
     """Cut a range into slices."""
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def row_range(block: csr_array, rows: slice) -> csr_array:
+    """Return some consecutive rows, several times faster than indexing does."""
+    starts = block.indptr[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return csr_array(
+        (block.data[entries], block.indices[entries], starts - starts[0]), (len(starts) - 1, block.shape[1])
+    )

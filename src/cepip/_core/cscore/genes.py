@@ -26,12 +26,12 @@ class GeneFit:
     def estimate_weights(self) -> Weights:
         """Return the weights of the covariance, in which all genes share the median dispersion."""
         tau = _median_theta(_theta(self.beta, self.gamma))
-        return Weights(self.beta, self.floor, self.beta[0] ** 2 / tau, depth_power=1)
+        return Weights(self.beta, self.floor, self.beta[0] ** 2 / tau)
 
     def published_test_weights(self) -> Weights:
         """Return the weights of the published test, in which each gene has its own variance, even if negative."""
         variance = np.where(self.total_counts > 0, self.gamma[0], 1)
-        return Weights(self.beta, self.floor, variance, depth_power=1, guarded=False)
+        return Weights(self.beta, self.floor, variance, guarded=False)
 
 
 def fit_genes(counts: CellBlocks, design: Design, n_threads: int) -> GeneFit:

@@ -15,7 +15,7 @@ from .design import Design, column_products, unpack
 from .genes import GeneFit
 from .grouping import tight_groups
 from .products import Dense, Panel
-from .weights import RESIDUAL, Weights
+from .weights import Weights
 
 MAX_STRATA = 192
 _MAX_DEPTH_STRATA = 32
@@ -63,7 +63,7 @@ def _principal_effects(covariates: Floats, slopes: Floats) -> Floats:
 def stratum_sums(block: csr_array, design: Design, weights: Weights, labels: Ints, n_strata: int) -> list[Floats]:
     """Sum, in each stratum, the powers of the weighted depths and residuals, the design, and its products."""
     powers = np.zeros((n_strata, 5, block.shape[1]))
-    for cells, u, e in weights.tiles(block, design, RESIDUAL):
+    for cells, u, e in weights.tiles(block, design.matrix("mean")):
         _add_powers(u, e, np.array(design.depth[cells]), np.array(labels[cells]), powers)
     members = csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (n_strata, len(labels)))
     matrix = design.pair_matrix()

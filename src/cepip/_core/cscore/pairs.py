@@ -14,12 +14,12 @@ from ..arrays import Floats, Ints
 from ..parallel import thread_map
 from .design import Design, column_products
 from .grouping import equal_groups
+from .interpolation import POLE_MARGIN, depth_bins, node_depths, node_shares
 from .lowrank import compress
 from .products import Dense, LowRank, SparsePlusLowRank, make_panels
-from .weights import RESIDUAL, Weights
+from .weights import Weights
 
 GROUP_CELLS = 3072
-_TILE_ENTRIES = 2**16
 # Beyond these, dense products are the faster.
 _MIN_GENES_TO_COMPRESS = 256
 _MAX_RANK_SHARE = 0.3
@@ -41,13 +41,10 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
             total += term.product(panels[position])
 
     if goi is None and n_genes >= _MIN_GENES_TO_COMPRESS:
-        features = np.log(design.depth)[:, None]
-        if design.adjusts("mean"):
-            features = np.hstack([features, design.covariates])
-        groups = equal_groups(features, GROUP_CELLS)
-        parts = thread_map(lambda rows: _compressed_terms(block[rows], design[rows], weights), groups, n_threads)
+        make = _compressed_terms if design.adjusts("mean") else _interpolated_terms
+        parts = thread_map(lambda rows: make(block[rows], design[rows], weights), _similar_cells(design), n_threads)
     else:
-        tiles = weights.tiles(block, design, RESIDUAL, max(_TILE_ENTRIES // n_genes, 4 * shapes[0][1], 16))
+        tiles = weights.tiles(block, design.matrix("mean"), min_cells=max(32, 4 * shapes[0][1]))
         parts = ((Dense(u, products[rows]), Dense(e, matrix[rows])) for rows, u, e in tiles)
     for terms in parts:
         list(thread_map(partial(add, terms), range(len(panels)), min(n_threads, len(panels))))
@@ -61,23 +58,53 @@ def _factors(design: Design) -> tuple[Floats, Floats]:
     return matrix, column_products(matrix * design.depth[:, None])
 
 
+def _similar_cells(design: Design) -> list[Ints]:
+    if design.adjusts("mean"):
+        return equal_groups(np.column_stack([np.log(design.depth), design.covariates]), GROUP_CELLS)
+    bins = depth_bins(design.depth)
+    members = (np.flatnonzero(bins == label) for label in np.unique(bins))
+    return [part for cells in members for part in np.array_split(cells, -(-len(cells) // GROUP_CELLS))]
+
+
 def _compressed_terms(block: csr_array, design: Design, weights: Weights) -> _Terms:
-    matrix, products = _factors(design)
+    """Find the low-rank factors from the values themselves, which works for any weights."""
+    products = _factors(design)[1]
     max_rank = int(_MAX_RANK_SHARE * min(block.shape))
     u, m = weights.evaluate(design.matrix("mean"))
     factored = compress(u, max_rank)
     left = LowRank(*factored, products) if factored else Dense(u, products)
-
-    # The residuals' sign cancels in the products, so these are U∘M − U∘X.
-    entries = np.repeat(np.arange(block.shape[0]) * block.shape[1], np.diff(block.indptr)) + block.indices
-    if factored and block.nnz < _MAX_DENSITY * u.size:
-        if design.adjusts("mean"):
-            factored = compress(u * m, max_rank)
-        else:
-            factored = design.depth[:, None] * factored[0], factored[1] * weights.beta
-        if factored:
-            sparse = csr_array((-u.ravel()[entries] * block.data, block.indices, block.indptr), block.shape)
-            return left, SparsePlusLowRank(sparse, *factored, matrix)
-    m.ravel()[entries] -= block.data
     m *= u
-    return left, Dense(m, matrix)
+    factored = compress(m, max_rank) if factored and _is_sparse(block) else None
+    del u, m
+    return left, _residual_term(block, design, weights, factored)
+
+
+def _interpolated_terms(block: csr_array, design: Design, weights: Weights) -> _Terms:
+    """Write the low-rank factors down, for cells of one bin and weights that depend on depth alone."""
+    depth = design.depth[:, None]
+    label = depth_bins(depth).item(0)
+    # A negative variance can put a pole close to these depths. Such genes get exact columns.
+    exact = np.flatnonzero(weights.beta[0] + POLE_MARGIN * depth.max() * weights.by_depth < 0)
+    basis = np.hstack([node_shares(design.depth, label), weights.take_genes(exact).evaluate(depth)[0]])
+    at_nodes = weights.evaluate(node_depths(label))[0]
+    at_nodes[:, exact] = 0
+    loadings = np.vstack([at_nodes, exact[:, None] == np.arange(block.shape[1])])
+    factored = (depth * basis, loadings * weights.beta) if _is_sparse(block) else None
+    return LowRank(basis, loadings, _factors(design)[1]), _residual_term(block, design, weights, factored)
+
+
+def _residual_term(
+    block: csr_array, design: Design, weights: Weights, weighted_means: tuple[Floats, Floats] | None
+) -> Dense | SparsePlusLowRank:
+    matrix, mean_design = design.pair_matrix(), design.matrix("mean")
+    if weighted_means is None:
+        [(_, _, residuals)] = weights.tiles(block, mean_design, min_cells=block.shape[0])
+        return Dense(residuals, matrix)
+    # Each of the two genes carries one depth; moving both to the diagonal leaves the counts' weights as they come.
+    basis, loadings = weighted_means
+    depth = design.depth[:, None]
+    return SparsePlusLowRank(weights.times_counts(block, mean_design), -basis / depth, loadings, design.matrix("covar"))
+
+
+def _is_sparse(block: csr_array) -> bool:
+    return block.nnz < _MAX_DENSITY * block.shape[0] * block.shape[1]

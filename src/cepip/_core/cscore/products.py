@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
 from ..jit import kernel, vector_kernel
-from .blocks import spans
+from .blocks import row_range, spans
 
 PANEL_GENES = 128
 _TILE_CELLS = 400  # so that a dense panel of them stays in cache
@@ -61,7 +61,7 @@ class SparsePlusLowRank:
         self._tiles = []
         cross = np.zeros((factors.shape[1], sparse.shape[1], basis.shape[1]))
         for cells in spans(len(basis), _TILE_CELLS):
-            tile = sparse[cells].tocsc()
+            tile = row_range(sparse, cells).tocsc()
             arrays = tile.indptr.astype(np.int64), tile.indices.astype(np.uint32), tile.data, factors[cells].copy()
             self._tiles.append(arrays)
             _add_sparse_product(*arrays, basis[cells].copy(), cross)

@@ -3,20 +3,16 @@
 from functools import partial
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebpts1, chebvander
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from ..arrays import Floats, Ints
 from ..parallel import thread_map
-from .blocks import CellBlocks, add_up, spans
+from .blocks import CellBlocks, add_up, row_range, spans
 from .design import Design, column_products, solve
-from .weights import COUNT, EXCESS, Weights
+from .interpolation import depth_bins, node_depths, node_shares
+from .weights import Weights
 
 _CELLS_PER_TASK = 2048
-
-# A weight has no pole within π of the real log depths, so these nodes interpolate it to rounding error.
-_BIN_WIDTH = 0.5
-_NODES = chebpts1(14)
 
 
 class StreamedRegressions:
@@ -46,13 +42,13 @@ class StreamedRegressions:
 
 def _unweighted_sums(design: Design, block: csr_array, cells: slice) -> list[Floats]:
     p, q = design[cells].matrix("mean"), design[cells].matrix("var")
-    x = block.astype(float).T
+    x, squares = _by_gene(block)
     return [
         x.sum(axis=1),
         column_products(p).sum(axis=0),
         (x @ p).T,
         column_products(q).sum(axis=0),
-        (x.power(2) @ q).T,
+        (squares @ q).T,
         np.stack([(x @ (column[:, None] * p)).T for column in q.T]),
         q.T @ p,
         np.stack([(column * p.T) @ p for column in q.T]),
@@ -64,10 +60,11 @@ def _weighted_sums(
 ) -> list[Floats]:
     def task(rows: slice) -> list[Floats]:
         part = design[cells][rows]
-        matrix = part.matrix(regression)
-        products = column_products(matrix)
-        tiles = weights.tiles(block[rows], part, COUNT if regression == "mean" else EXCESS)
-        return add_up([products[tile].T @ u, matrix[tile].T @ uy] for tile, u, uy in tiles)
+        mean_design, matrix = part.matrix("mean"), part.matrix(regression)
+        is_variance = regression == "var"
+        right = (weights.times_counts(row_range(block, rows), mean_design, excess=is_variance).T @ matrix).T
+        left, at_zero = weights.sums(mean_design, column_products(matrix), matrix if is_variance else matrix[:, :0])
+        return [left, right + at_zero if is_variance else right]
 
     return add_up(thread_map(task, spans(block.shape[0], _CELLS_PER_TASK), n_threads))
 
@@ -80,8 +77,8 @@ class InterpolatedRegressions:
     """
 
     def __init__(self, counts: CellBlocks, design: Design, n_threads: int) -> None:
-        bins = np.unique(_bin(design.depth))
-        self._depth = np.exp((bins[:, None] + _NODES / 2) * _BIN_WIDTH).reshape(-1, 1)
+        bins = np.unique(depth_bins(design.depth))
+        self._depth = node_depths(bins)
         func = partial(_share_out, design.depth, bins, n_threads)
         self.total_counts, self._n, self._x, self._xx = add_up(counts.map_cells(func))
         beta = self._fit("mean", 1.0, 0.0)
@@ -89,7 +86,8 @@ class InterpolatedRegressions:
 
     def fit(self, regression: str, weights: Weights) -> Floats:
         """Return the coefficients × genes of "mean" or "var"."""
-        return self._fit(regression, *weights.evaluate(self._depth))
+        scaled, means = weights.evaluate(self._depth)
+        return self._fit(regression, scaled / self._depth, means)
 
     def _fit(self, regression: str, u: Floats | float, m: Floats | float) -> Floats:
         if regression == "mean":
@@ -99,21 +97,21 @@ class InterpolatedRegressions:
         return (u * t * y).sum(axis=0, keepdims=True) / (u * t * t * self._n).sum(axis=0)
 
 
-def _bin(depth: Floats) -> Ints:
-    return np.rint(np.log(depth) / _BIN_WIDTH).astype(np.intp)
-
-
 def _share_out(depth: Floats, bins: Ints, n_threads: int, block: csr_array, cells: slice) -> list[Floats]:
     depth = depth[cells]
-    cell_bins = _bin(depth)
-    degree = len(_NODES) - 1
-    to_nodes = np.linalg.inv(chebvander(_NODES, degree))
+    cell_bins = depth_bins(depth)
 
     def task(label: int) -> tuple[Floats, ...]:
         rows = np.flatnonzero(cell_bins == label)
-        shares = chebvander(2 * (np.log(depth[rows]) / _BIN_WIDTH - label), degree) @ to_nodes
-        x = block[rows].astype(float).T
-        return x.sum(axis=1), shares.sum(axis=0)[:, None], (x @ shares).T, (x.power(2) @ shares).T
+        shares = node_shares(depth[rows], label)
+        x, squares = _by_gene(block[rows])
+        return x.sum(axis=1), shares.sum(axis=0)[:, None], (x @ shares).T, (squares @ shares).T
 
     totals, *at_nodes = zip(*thread_map(task, bins, n_threads), strict=True)
     return [np.sum(totals, axis=0), *map(np.vstack, at_nodes)]
+
+
+def _by_gene(block: csr_array) -> list[csc_array]:
+    """Return the genes × cells counts and their squares, as floats."""
+    values = block.data.astype(float)
+    return [csc_array((data, block.indices, block.indptr), block.shape[::-1]) for data in (values, values**2)]

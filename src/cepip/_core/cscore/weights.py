@@ -1,4 +1,4 @@
-"""Weights and weighted responses of cells × genes, a cache-sized tile at a time."""
+"""The weights of cells × genes, and the loops that evaluate them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,18 +9,19 @@ from scipy.sparse import csr_array
 from ..arrays import Floats, Ints
 from ..jit import vector_kernel
 from .blocks import spans
-from .design import Design
-
-# The responses: x, x − m and (x − m)² − m, for a count x with fitted mean m.
-COUNT, RESIDUAL, EXCESS = range(3)
 
 _TILE_ENTRIES = 2**15
 _MIN_TILE_CELLS = 8
+_SUM_CELLS = 256
+
+_Form = tuple[float, bool, float]
 
 
 @dataclass(frozen=True)
 class Weights:
-    """The weights sᵏ / (m + a·s² + b·m²) of cells with depth s and fitted mean m.
+    """The weights u = 1 / (m + a·s² + b·m²) of cells with depth s and fitted mean m.
+
+    The methods take the design of the mean, whose first column is the depth.
 
     Attributes
     ----------
@@ -30,8 +31,6 @@ class Weights:
         Per gene, the least m / s that enters a weight.
     by_depth, by_mean
         a, per gene, and b.
-    depth_power
-        k.
     squared
         Whether the denominator is squared.
     guarded
@@ -42,87 +41,162 @@ class Weights:
     floor: Floats
     by_depth: Floats
     by_mean: float = 0.0
-    depth_power: int = 0
     squared: bool = False
     guarded: bool = True
 
     def take_genes(self, genes: Ints) -> "Weights":
         """Keep these genes, in this order."""
-        return replace(self, beta=self.beta.take(genes, axis=1), floor=self.floor[genes], by_depth=self.by_depth[genes])
+        return replace(self, beta=self.beta[:, genes], floor=self.floor[genes], by_depth=self.by_depth[genes])
 
-    def evaluate(self, mean_design: Floats, out: Floats | None = None) -> Floats:
-        """Return the weights and the fitted means, each cells × genes."""
-        if out is None:
-            out = np.empty((2, len(mean_design), len(self.floor)))
-        options = self.by_mean, self.depth_power, self.squared, self.guarded
-        mean_design, beta = np.ascontiguousarray(mean_design), np.ascontiguousarray(self.beta)
-        _weigh(mean_design, beta, self.floor, self.by_depth, *options, out[0], out[1])
+    def evaluate(self, design: Floats) -> Floats:
+        """Return s·u and m, each cells × genes."""
+        out = np.empty((2, len(design), len(self.floor)))
+        _evaluate(np.ascontiguousarray(design), *self._arguments(), *out)
         return out
 
-    def tiles(
-        self, block: csr_array, design: Design, response: int, n_cells: int | None = None
-    ) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Yield some cells, their weights and their weighted responses, in arrays that the next tile overwrites."""
-        n_cells = n_cells or max(_MIN_TILE_CELLS, _TILE_ENTRIES // block.shape[1])
-        mean_design = design.matrix("mean")
-        # Fixed types, so that the kernel compiles once; unsigned, so that it skips the check for negative indices.
-        indptr, indices, data = (
-            block.indptr.astype(np.uint64),
-            block.indices.astype(np.uint32),
-            block.data.astype(float),
-        )
+    def tiles(self, block: csr_array, design: Floats, min_cells: int = 0) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Yield some cells, their s·u and their s·u·(x − m), in cache-sized arrays that the next tile overwrites."""
+        n_cells = max(min_cells, _MIN_TILE_CELLS, _TILE_ENTRIES // block.shape[1])
+        design, arguments = np.ascontiguousarray(design), self._arguments()
+        starts, genes, counts = _plain_arrays(block)
         buffer = np.empty((2, min(n_cells, block.shape[0]), block.shape[1]))
         for cells in spans(block.shape[0], n_cells):
-            weights, values = self.evaluate(mean_design[cells], buffer[:, : cells.stop - cells.start])
-            _respond(response, indptr[cells.start :], indices, data, weights, values)
+            weights, values = buffer[:, : cells.stop - cells.start]
+            _evaluate(design[cells], *arguments, weights, values)
+            _weigh_residuals(starts[cells.start :], genes, counts, weights, values)
             yield cells, weights, values
+
+    def times_counts(self, block: csr_array, design: Floats, *, excess: bool = False) -> csr_array:
+        """Return u·x; or, for the `excess` variance (x − m)² − m, u times what x adds to it."""
+        starts, genes, values = _plain_arrays(block)
+        _weigh_counts(starts, genes, values, excess, np.ascontiguousarray(design), *self._arguments())
+        return csr_array((values, block.indices, block.indptr), block.shape)
+
+    def sums(self, design: Floats, of_weights: Floats, of_excess: Floats) -> list[Floats]:
+        """Return `of_weights.T @ u`, and `of_excess.T @ (u·(m² − m))`, which is the excess variance of zero counts."""
+        beta, floor, by_depth, form = self._arguments()
+        slopes = _in_threes(beta.T).T.copy()
+        padded = [_in_threes(matrix) for matrix in (design, of_weights, of_excess)]
+        weight_sums, excess_sums = (np.zeros((len(floor), len(matrix))) for matrix in padded[1:])
+        for cells in spans(len(design), _SUM_CELLS):
+            tiles = [matrix[:, cells].copy() for matrix in padded]
+            _add_sums(tiles[0], tiles[1], tiles[2], slopes, floor, by_depth, form, weight_sums, excess_sums)
+        return [weight_sums.T[: of_weights.shape[1]], excess_sums.T[: of_excess.shape[1]]]
+
+    def _arguments(self) -> tuple[Floats, Floats, Floats, _Form]:
+        form = float(self.by_mean), self.squared, 0.0 if self.guarded else -np.inf
+        return np.ascontiguousarray(self.beta), self.floor, self.by_depth, form
+
+
+def _plain_arrays(block: csr_array) -> tuple[Ints, Ints, Floats]:
+    """Copy to fixed types, so that kernels compile once; unsigned, so that they skip the check for negative indices."""
+    return block.indptr.astype(np.uint64), block.indices.astype(np.uint32), block.data.astype(float)
+
+
+def _in_threes(matrix: Floats) -> Floats:
+    """Transpose, and pad with rows of zeros to a multiple of three."""
+    padded = np.zeros((-(-matrix.shape[1] // 3) * 3, len(matrix)))
+    padded[: matrix.shape[1]] = matrix.T
+    return padded
 
 
 @vector_kernel
-def _weigh(
+def _weight(mean: float, depth: float, floor: float, by_depth: float, form: _Form) -> float:
+    by_mean, squared, lowest = form
+    floored = max(mean, depth * floor)
+    variance = floored + depth * depth * by_depth + floored * floored * by_mean
+    if squared:
+        variance *= variance
+    return 1 / (variance if variance > lowest else 1.0)
+
+
+@vector_kernel
+def _evaluate(
+    design: Floats, beta: Floats, floor: Floats, by_depth: Floats, form: _Form, weights: Floats, means: Floats
+) -> None:
+    for i in range(len(design)):
+        depth, weight, mean = design[i, 0], weights[i], means[i]
+        for j in range(len(mean)):
+            mean[j] = depth * beta[0, j]
+        for column in range(1, len(beta)):
+            value, slope = design[i, column], beta[column]
+            for j in range(len(mean)):
+                mean[j] += value * slope[j]
+        for j in range(len(mean)):
+            weight[j] = depth * _weight(mean[j], depth, floor[j], by_depth[j], form)
+
+
+@vector_kernel
+def _weigh_residuals(starts: Ints, genes: Ints, counts: Floats, weights: Floats, means: Floats) -> None:
+    """Overwrite the fitted means with the weighted residuals."""
+    for i in range(len(means)):
+        weight, mean = weights[i], means[i]
+        for entry in range(starts[i], starts[i + 1]):
+            mean[genes[entry]] -= counts[entry]
+        for j in range(len(mean)):
+            mean[j] *= -weight[j]
+
+
+@vector_kernel
+def _weigh_counts(
+    starts: Ints,
+    genes: Ints,
+    counts: Floats,
+    excess: bool,
     design: Floats,
     beta: Floats,
     floor: Floats,
     by_depth: Floats,
-    by_mean: float,
-    depth_power: int,
-    squared: bool,
-    guarded: bool,
-    weights: Floats,
-    means: Floats,
+    form: _Form,
 ) -> None:
-    n_cells, n_genes = weights.shape
-    lowest = 0.0 if guarded else -np.inf
-    for i in range(n_cells):
-        depth, weight, mean = design[i, 0], weights[i], means[i]
-        for j in range(n_genes):
-            mean[j] = depth * beta[0, j]
+    means = np.empty(len(floor))
+    for i in range(len(design)):
+        own, values = genes[starts[i] : starts[i + 1]], counts[starts[i] : starts[i + 1]]
+        depth = design[i, 0]
+        for k in range(len(own)):
+            means[k] = depth * beta[0, own[k]]
         for column in range(1, len(beta)):
             value, slope = design[i, column], beta[column]
-            for j in range(n_genes):
-                mean[j] += value * slope[j]
-        numerator = depth**depth_power
-        for j in range(n_genes):
-            floored = max(mean[j], depth * floor[j])
-            variance = floored + depth * depth * by_depth[j] + floored * floored * by_mean
-            if squared:
-                variance *= variance
-            weight[j] = numerator / (variance if variance > lowest else 1.0)
+            for k in range(len(own)):
+                means[k] += value * slope[own[k]]
+        for k in range(len(own)):
+            weight = _weight(means[k], depth, floor[own[k]], by_depth[own[k]], form)
+            values[k] *= weight * (values[k] - 2 * means[k] if excess else 1.0)
 
 
 @vector_kernel
-def _respond(response: int, indptr: Ints, indices: Ints, data: Floats, weights: Floats, means: Floats) -> None:
-    """Overwrite the fitted means with the weighted responses."""
-    n_cells, n_genes = weights.shape
-    counts = np.zeros(n_genes)
-    for i in range(n_cells):
-        for entry in range(indptr[i], indptr[i + 1]):
-            counts[indices[entry]] = data[entry]
-        for j in range(n_genes):
-            value, mean = counts[j], means[i, j]
-            counts[j] = 0
-            if response != COUNT:
-                value -= mean
-            if response == EXCESS:
-                value = value * value - mean
-            means[i, j] = weights[i, j] * value
+def _add_sums(
+    design: Floats,
+    of_weights: Floats,
+    of_excess: Floats,
+    slopes: Floats,
+    floor: Floats,
+    by_depth: Floats,
+    form: _Form,
+    weight_sums: Floats,
+    excess_sums: Floats,
+) -> None:
+    """Work on one gene at a time, so that all stays in the fastest cache, and on three columns per loop."""
+    n_cells = design.shape[1]
+    weights, means = np.empty(n_cells), np.empty(n_cells)
+    for j in range(len(floor)):
+        for k in range(0, len(design), 3):
+            a, b, c = slopes[j, k], slopes[j, k + 1], slopes[j, k + 2]
+            for i in range(n_cells):
+                term = a * design[k, i] + b * design[k + 1, i] + c * design[k + 2, i]
+                means[i] = means[i] + term if k else term
+        gene_floor, gene_by_depth = floor[j], by_depth[j]
+        for i in range(n_cells):
+            mean = means[i]
+            weight = _weight(mean, design[0, i], gene_floor, gene_by_depth, form)
+            weights[i], means[i] = weight, weight * mean * (mean - 1)
+        for columns, values, sums in ((of_weights, weights, weight_sums), (of_excess, means, excess_sums)):
+            for k in range(0, len(columns), 3):
+                a = b = c = 0.0
+                for i in range(n_cells):
+                    a += values[i] * columns[k, i]
+                    b += values[i] * columns[k + 1, i]
+                    c += values[i] * columns[k + 2, i]
+                sums[j, k] += a
+                sums[j, k + 1] += b
+                sums[j, k + 2] += c
