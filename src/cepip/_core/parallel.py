@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from .errors import InputError, check_number
@@ -48,7 +49,8 @@ def thread_map(func: Callable[[T], R], items: Iterable[T], n_threads: int) -> It
 
 def active_client() -> Any | None:
     """Return the user's `dask.distributed.Client`, if there is one."""
-    if "distributed" not in sys.modules:
+    # A worker must not wait for tasks of its own cluster.
+    if "distributed" not in sys.modules or hasattr(sys.modules["distributed"].worker.thread_state, "execution_state"):
         return None
     try:
         return sys.modules["distributed"].default_client()
@@ -56,29 +58,50 @@ def active_client() -> Any | None:
         return None
 
 
-def gather_in_order(futures: list[Any]) -> Iterator[Any]:
-    """Yield the results of Dask futures, releasing each on its worker as it is read."""
-    waiting = deque(futures)
-    futures.clear()
-    while waiting:
-        yield waiting.popleft().result()
+def share(value: object) -> Any:
+    """Make a value a Dask task. Unlike scattered data, that is sent again if a worker dies."""
+    from dask import delayed
+
+    return delayed(_unwrap)(_Opaque(value))
+
+
+class _Opaque:
+    """Keeps Dask from searching a value for tasks."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def _unwrap(wrapped: _Opaque) -> object:
+    return wrapped.value
+
+
+def compute_tasks(tasks: list[Any], batch: int = 16) -> Iterator[Any]:
+    """Yield the results of Dask tasks in order: from the active client, or else a batch at a time."""
+    import dask
+
+    client = active_client()
+    if client is None:
+        for start in range(0, len(tasks), batch):
+            yield from dask.compute(*tasks[start : start + batch])
+        return
+    # Per-cell vectors travel in the graph on purpose (see `share`).
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "10GB"}):
+        futures = deque(client.compute(tasks))
+    while futures:
+        yield futures.popleft().result()
 
 
 def map_analyses(func: Callable[..., R], items: Sequence[T], n_threads: int, label: str) -> Iterator[R]:
     """Run `func(item, n_threads=...)` for independent items: on the active Dask client, or else on threads."""
-    client = active_client()
     if len(items) == 1:
-        results = iter([func(items[0], n_threads=n_threads)])
-    elif client is None:
-        results = thread_map(lambda item: func(item, n_threads=1), items, n_threads)
-    else:
-        from dask import delayed
+        return iter([func(items[0], n_threads=n_threads)])
+    if active_client() is None:
+        return progress(thread_map(partial(_call_alone, func), items, n_threads), label, len(items))
+    from dask import delayed
 
-        # As tasks, not scattered data, these are computed again if a worker dies.
-        shared = delayed(lambda: func)()
-        tasks = [delayed(_call_alone)(shared, delayed(item, traverse=False)) for item in items]
-        results = gather_in_order(client.compute(tasks))
-    return progress(results, label, len(items))
+    shared = share(func)
+    return progress(compute_tasks([delayed(_call_alone)(shared, share(item)) for item in items]), label, len(items))
 
 
 def _call_alone(func: Callable[..., R], item: object) -> R:

@@ -1,0 +1,33 @@
+"""The method's labels, in the order of their codes, with their colours. A code of −1 is a missing label."""
+
+import numpy as np
+
+from .arrays import Bools, Ints
+
+AMBER, NAVY, GREEN, RED = "#E69F00", "#1B3A8C", "#009E73", "#D94F4F"
+PURPLE, TAN, GREY = "#7C3AED", "#8B6914", "#BDBDBD"
+
+_SIDE_AND_TREP = {"Pre-IP TREP": AMBER, "Pre-IP non-TREP": NAVY, "Post-IP TREP": GREEN, "Post-IP non-TREP": RED}
+
+LABELS = {
+    "ip_side": {"Pre-IP": AMBER, "Post-IP": GREEN},
+    "group": {"PreIP": AMBER, "NMPre": NAVY, "PostIP": GREEN, "NMPost": RED},
+    "group_orig": _SIDE_AND_TREP | {"Non-selected": GREY},
+    "validate_group": _SIDE_AND_TREP,
+    "cell_class": {"Excluded": GREY, "Original only": TAN, "Recovered": PURPLE, "Original + Refined": "#56B4E9"},
+}
+
+GROUPS = list(LABELS["group"])
+POST_IP = 1
+NON_SELECTED = 4
+EXCLUDED, ORIGINAL_ONLY, RECOVERED, ANCHOR = range(4)
+
+
+def four_groups(ip_side: Ints, selected: Bools) -> Ints:
+    """Cross the side of the IP with a selection: the codes of `group`, `group_orig` and `validate_group`."""
+    return np.where(ip_side < 0, -1, 2 * ip_side + ~selected).astype(np.int8)
+
+
+def core_groups(ip_side: Ints, core: Bools, core_trep: Bools) -> Ints:
+    """Return the codes of `group_orig`."""
+    return np.where(core | (ip_side < 0), four_groups(ip_side, core_trep), NON_SELECTED).astype(np.int8)

@@ -1,0 +1,36 @@
+"""Each donor's share of cells in the four groups."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ..errors import AnalysisError
+from ..labels import GROUPS
+from .run import OK, Output, Run
+
+
+def check_has_groups(run: Run) -> None:
+    """Stop where CMRF was asked for and gave no Module."""
+    for step in ("inflection_point", "cmrf"):
+        if run.status.get(step, OK) != OK:
+            raise AnalysisError(run.status[step])
+
+
+@dataclass(frozen=True)
+class DonorSharesStep:
+    """`tl.donor_shares`. The denominators are `n_total` of the run's table `donors`."""
+
+    name: ClassVar[str] = "donor_shares"
+
+    def __call__(self, run: Run, n_threads: int) -> Output:
+        check_has_groups(run)
+        donors, totals = run.tables["donors"]["donor"], run.tables["donors"]["n_total"]
+        counts = np.bincount(4 * run.cells["donor"] + run.cells["group"], minlength=4 * (donors.max() + 1))
+        known = totals > 0
+        by_group = dict(zip(GROUPS, counts.reshape(-1, 4)[donors[known]].T, strict=True))
+        table = {"donor": donors[known], "n_total": totals[known].astype(np.int64)}
+        for group in ("PostIP", "PreIP", "NMPost", "NMPre"):
+            table |= {f"n_{group}": by_group[group], f"pct_{group}": 100 * by_group[group] / table["n_total"]}
+        table["pct_module"] = 100 * (by_group["PostIP"] + by_group["PreIP"]) / table["n_total"]
+        return Output(tables={"donor_shares": table})

@@ -1,0 +1,96 @@
+"""Descriptions of the arguments that several functions share."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SHARED = {
+    "adata": "The annotated data matrix.",
+    # Choosing values and cells
+    "goi": "The gene of interest: a gene, or a numeric column of `.obs`.",
+    "partners": "Genes or numeric `.obs` columns, whose mean is the composite. `None` screens the GOI for its partners.",
+    "layer": "The layer to read instead of `.X`.",
+    "use_raw": "Read `.raw` instead of `.X`.",
+    "gene_symbols": "The column of `.var` in which gene names are looked up.",
+    "mask_obs": "The cells to use: a boolean array or `.obs` column. The result is that of subsetting first.",
+    "groupby": "A column of `.obs`. Each level is analysed on its own; one that cannot be gets a status.",
+    "donor_key": "The column of `.obs` that names each cell's donor.",
+    "covariates": "Numeric or categorical columns of `.obs` to adjust for.",
+    "check_values": "Refuse values that look like the wrong kind, such as counts where log values are expected.",
+    "expressed_only": "Leave out the cells whose GOI is 0. They still count in the donors' totals.",
+    "direction": '`"negative"` analyses the negated composite, for a falling relation.',
+    "min_donor_cells": "Leave out donors with fewer cells to analyse. By default they stay, with a warning below 5.",
+    "depth_key": "The column of `.obs` with each cell's total count. By default, the sum over all genes.",
+    # Running and storing
+    "key_added": "The name to store the result under.",
+    "key": "The name that the result is stored under.",
+    "copy": "Return a changed copy instead of writing to `adata`.",
+    "n_jobs": "Threads; -1 is all. `None` follows `scanpy.settings.n_jobs` if scanpy is imported, and is otherwise 1.",
+    "rng": "A seed or a `numpy.random.Generator`.",
+    # The fit
+    "k": 'The basis size of the curve, or `"prss"` for the one with the lowest penalised RSS.',
+    "k_max": "The largest basis size that is tried.",
+    "gamma": "The factor by which REML discounts the number of cells. More gives smoother curves.",
+    "min_donors": "The fewest donors for a donor intercept. With fewer, donors only set the weights.",
+    "smoother": '`"thin_plate"`, or `"pygam"` for P-splines (extra `pygam`).',
+    "monotone": 'With `smoother="pygam"`, constrain the curves to rise.',
+    # The screen
+    "rs": "The least Spearman correlation of a partner.",
+    "tau": "The least Kendall tau-b of a partner.",
+    "min_pct": "The least share of cells in which a screened GOI is above 0.",
+    "min_mean": "The least mean of a screened GOI in those cells.",
+    "min_partner_cells": "The fewest cells in which a partner is above 0.",
+    "max_cells": "Screen a random sample of this many cells.",
+    # The inflection point
+    "ip_k": 'A fixed basis size for the fit that the IP is taken from, or `"prss"` for the main fit.',
+    "ip_axis": 'Split the cells at the IP\'s composite (`"y"`) or at its GOI (`"x"`).',
+    "crossing": 'Take the first `"supported"` crossing of the residual curve or, as the R package does, the `"first"`.',
+    "z": "The normal quantile of the IP's interval, and the support that a crossing needs.",
+    "resid_k": "The basis size of the residual curve.",
+    "min_top_cells": "The fewest top-EP cells for an IP.",
+    "falling_p": "A relation gets no IP if Spearman's one-sided p for falling is below this.",
+    # SKCS and CMRF
+    "skcs": "Select the core.",
+    "cmrf": "Refine the core into the Module, and validate it. Without this, the TREP cells stand in for the Module.",
+    "s_min": "A core cell's Spearman score exceeds this.",
+    "k_min": "A core cell's Kendall score exceeds this.",
+    "kappa": "How much wider the band is at the IP, as a share of its base width.",
+    "bw": "The standard deviation of that widening, on the rank scale.",
+    "coverage": "The weighted share of the core that the base band holds.",
+    "spine_k": 'The basis size of the spine, or `"prss"`.',
+    "min_spine_cells": "The fewest TREP cells in the core for a spine.",
+    "y_spine": "Another composite whose ranks the spine is fitted to: a name, several names, or a value per cell.",
+    "folds": "Folds of the gate's cross-validation.",
+    "repeats": "Repeats of the gate's cross-validation.",
+    "seed": "The seed of the folds, which are dealt as in R.",
+    "alpha": "The level of the gate's Wilcoxon test.",
+    "search": '`"fast"`, or `"exhaustive"` to evaluate every removal in turn, which is quadratic in cells.',
+    # CS-CORE
+    "adjust": 'Which of the `"mean"`, `"var"` and `"covar"` regressions take the covariates.',
+    "covariate_level": 'Covariates act on expression (`"z"`) or directly on the counts (`"x"`).',
+    "conv": 'Converge on the `"max"` change over genes, or its `"q95"` quantile (the default with covariates).',
+    "n_iter": "At most `n_iter + 1` rounds of reweighting are run.",
+    "eps": "The change in log dispersion at which reweighting stops.",
+    # Getters and plots
+    "subset": "The level of `groupby`.",
+    "show": "Show the figure. If `False`, return it (or its axes) instead. `None` shows it unless `ax` is given.",
+    "ax": "Axes to draw into.",
+}
+
+
+def documented(**own: str) -> Callable[[F], F]:
+    """Write a function's Parameters section from its signature, `SHARED` and its own descriptions."""
+
+    def decorate(func: F) -> F:
+        if func.__doc__:  # python -OO strips docstrings
+            code, known = func.__code__, SHARED | own
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            entries = [f"{name}\n{textwrap.indent(known[name], '    ')}" for name in names]
+            head, heading, tail = inspect.cleandoc(func.__doc__).partition("\n\nReturns\n-------")
+            func.__doc__ = "\n".join([head, "", "Parameters", "----------", *entries]) + heading + tail
+        return func
+
+    return decorate

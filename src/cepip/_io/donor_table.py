@@ -1,0 +1,80 @@
+"""Reading a table of donors from CSV, TSV or xlsx, as people save it."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from .._core.errors import InputError, listing
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", ".", "?"}
+_DECIMAL_COMMA = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
+_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+
+
+def read_donor_table(path: Path, id_names: list[str]) -> pd.DataFrame:
+    """Read a table indexed by donor, as text. Donors are in a column of `id_names`, or else in the first."""
+    if not path.is_file():
+        raise InputError(f"The donor table {str(path)!r} does not exist.")
+    wanted = {name.casefold() for name in id_names}
+    sheets = _read_workbook(path) if path.suffix.lower() in {".xlsx", ".xlsm"} else [_read_text(path)]
+    sheets = [[[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))] for rows in sheets]
+    named = [rows for rows in sheets if any(cell.casefold() in wanted for row in rows[:20] for cell in row)]
+    if len(candidates := named or [rows for rows in sheets if rows]) != 1:
+        raise InputError(f"{path.name} must hold one table of donors, and holds {len(candidates)}. Keep one sheet.")
+    rows = [row for row in candidates[0] if sum(map(bool, row)) > 1 or not row[0].startswith("#")]
+    # Titles above the header have one filled cell.
+    wide = [number for number, row in enumerate(rows) if sum(map(bool, row)) > 1]
+    start = next((n for n in wide[:20] if wanted & {cell.casefold() for cell in rows[n]}), wide[0] if wide else None)
+    if start is None or start == len(rows) - 1:
+        raise InputError(f"{path.name} needs a header, a column of donors, and at least one other column and row.")
+    header, body = rows[start], [row for row in rows[start + 1 :] if row != rows[start]]
+    if all(len(row) == len(header) + 1 and row[-1] for row in body):
+        header = ["", *header]  # R's write.table gives the row names no heading
+    if ragged := [row for row in body if any(row[len(header) :])]:
+        raise InputError(
+            f"{path.name}: the row {ragged[0]} has more fields than the header. Put such values in quotes."
+        )
+    text = pd.DataFrame([(row + [""] * len(header))[: len(header)] for row in body], columns=header, dtype=object)
+    text = text.loc[:, (text.columns != "") | (text != "").any().to_numpy()]
+    if text.columns.has_duplicates:
+        raise InputError(f"{path.name} has two columns named {listing(text.columns[text.columns.duplicated()])}.")
+    ids = next((name for name in text.columns if name.casefold() in wanted), text.columns[0])
+    return text.set_index(ids).apply(_parse_column)
+
+
+def _read_text(path: Path) -> list[list[str]]:
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8" or as xlsx.') from error
+    text = re.sub(r"\Asep=.\n", "", text)
+
+    def split(delimiter: str) -> list[list[str]]:
+        return list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
+
+    # The right delimiter splits the header and the rows alike; decimal commas split only the rows.
+    return max(map(split, "\t;|,"), key=lambda rows: sum(len(row) > 1 for row in rows))
+
+
+def _read_workbook(path: Path) -> list[list[list[str]]]:
+    from zipfile import BadZipFile
+
+    try:
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+    except BadZipFile as error:
+        raise InputError(f"{path.name} is not an xlsx workbook. Save it as one, or give it the ending .csv.") from error
+    return [sheet.to_numpy().tolist() for sheet in sheets.values()]
+
+
+def _parse_column(text: pd.Series) -> pd.Series:
+    """Return numbers if every value is one, and otherwise the text, which `donor_variables` looks at again."""
+    text = text.mask(text.str.casefold().isin(_MISSING))
+    known = text.dropna().astype(str).str.replace("−", "-")
+    commas = known[known.str.fullmatch(_DECIMAL_COMMA)]
+    if not (commas.str.fullmatch(_THOUSANDS).all() or known.str.contains(".", regex=False).any()):
+        text = text.str.replace(",", ".")
+    numbers = pd.to_numeric(text.map(lambda value: value.replace("−", "-"), na_action="ignore"), errors="coerce")
+    return numbers if numbers.count() == text.count() else text

@@ -1,0 +1,84 @@
+"""Columns of `.obs` and `.var`, in memory or lazy, and the names that users give for them."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._core.errors import InputError, MissingError, listing
+
+
+def in_memory(value: Any) -> Any:
+    """Load what `read_lazy` left on disk."""
+    if isinstance(value, dict):
+        return {key: in_memory(item) for key, item in value.items()}
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    return value.compute() if hasattr(value, "to_delayed") else value
+
+
+def column(frame: Any, name: str, argument: str, where: str = ".obs") -> pd.Series:
+    """Return a column, or say which names come close."""
+    if not isinstance(name, str):
+        raise InputError(f"`{argument}` takes the name of a column of `{where}`, not a {type(name).__name__}.")
+    if name not in frame.columns:
+        hint = did_you_mean(name, frame.columns) or f" Its columns are: {listing(frame.columns, 12) or 'none'}."
+        raise MissingError(f"`{argument}`: there is no column {name!r} in `{where}`.{hint}")
+    values = frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
+    if isinstance(values, pd.DataFrame):
+        raise InputError(f"`{argument}`: `{where}` has {values.shape[1]} columns named {name!r}. Rename all but one.")
+    return values
+
+
+def did_you_mean(name: str, known: Iterable[object]) -> str:
+    """Suggest the closest names, whatever their letter case."""
+    by_folded = {str(candidate).casefold(): str(candidate) for candidate in known}
+    close = get_close_matches(name.strip().casefold(), by_folded, n=4, cutoff=0.6)
+    return f" Did you mean {listing(by_folded[match] for match in close)}?" if close else ""
+
+
+def as_names(names: str | Sequence[str] | None, argument: str) -> list[str]:
+    """Accept one name or several, none of them twice."""
+    if names is None:
+        return []
+    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    if not all(isinstance(name, str) for name in given):
+        raise InputError(f"`{argument}` takes names, but holds {listing(n for n in given if not isinstance(n, str))}.")
+    index = pd.Index(given)
+    if index.has_duplicates:
+        raise InputError(f"`{argument}` lists {listing(index[index.duplicated()].unique())} twice. List each once.")
+    return [str(name) for name in given]
+
+
+def is_numeric(values: pd.Series) -> bool:
+    """Whether a column holds numbers or booleans."""
+    return pd.api.types.is_numeric_dtype(values.dtype)
+
+
+def as_floats(values: pd.Series) -> np.ndarray:
+    """Return a numeric column with NaN for missing values."""
+    return np.array(values.to_numpy(np.float64, na_value=np.nan))
+
+
+def levels_of(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Return codes (−1 for missing) and the levels that occur, in category order or else sorted."""
+    categorical = values.array if isinstance(values.dtype, pd.CategoricalDtype) else pd.Categorical(values)
+    codes = categorical.codes.astype(np.int64)
+    used = np.bincount(codes + 1, minlength=len(categorical.categories) + 1)[1:] > 0
+    return np.append(np.cumsum(used) - 1, -1)[codes], categorical.categories[used]
+
+
+def text_categorical(values: Any) -> pd.Categorical:
+    """Hold text in the one form that every supported anndata writes and rewrites."""
+    codes, levels = pd.factorize(np.asarray(values, object))
+    return from_codes(codes, levels)
+
+
+def from_codes(codes: Any, levels: Iterable[object]) -> pd.Categorical:
+    """Build a categorical whose levels are integers or plain strings."""
+    index = pd.Index(list(levels))
+    if index.dtype.kind not in "iu":
+        index = pd.Index([str(level) for level in index], dtype=object)
+    return pd.Categorical.from_codes(codes, index)

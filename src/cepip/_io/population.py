@@ -1,0 +1,134 @@
+"""Which cells are analysed, in which subsets, and whose they are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.arrays import Bools, Floats, Ints
+from .._core.design import INDICATOR
+from .._core.errors import InputError
+from .frames import as_floats, column, is_numeric, levels_of
+
+WHOLE = "all"
+"""The subset's name without `groupby`."""
+
+UNNAMED = "<array>"
+"""Stands in `params` for an argument that was given as values."""
+
+Mask = str | Sequence[bool] | Bools | pd.Series | None
+
+_MAX_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Population:
+    """The cells that pass `mask_obs` and have a `groupby` label."""
+
+    cells: Ints
+    """Positions in the AnnData."""
+    subsets: dict[str, Ints]
+    """Positions among `cells`."""
+    donor_codes: Ints | None
+    donor_labels: pd.Index | None
+    params: dict[str, Any]
+
+
+def read_population(adata: AnnData, arguments: Mapping[str, Any]) -> Population:
+    """Resolve `mask_obs`, `groupby` and `donor_key`."""
+    mask_obs, groupby, donor_key = (arguments.get(name) for name in ("mask_obs", "groupby", "donor_key"))
+    cells = np.flatnonzero(_read_mask(adata, mask_obs))
+    subsets = {WHOLE: np.arange(cells.size)}
+    if groupby is not None:
+        labels = column(adata.obs, groupby, "groupby").iloc[cells]
+        if labels.dtype.kind == "f" and labels.nunique() > _MAX_LEVELS:
+            raise InputError(f"`groupby={groupby!r}` is continuous. Bin it first, for example with `pandas.qcut`.")
+        codes, levels = levels_of(labels)
+        cells, codes = cells[codes >= 0], codes[codes >= 0]
+        subsets = dict(zip(map(str, levels), split_by_code(codes, len(levels)), strict=True))
+    if not cells.size:
+        raise InputError("No cells are left to analyse. Check `mask_obs` and `groupby`.")
+    donor_codes = donor_labels = None
+    if donor_key is not None:
+        donor_codes, donor_labels = read_labels(adata, donor_key, cells, "donor_key")
+    mask_name = mask_obs if mask_obs is None or isinstance(mask_obs, str) else UNNAMED
+    params = {"mask_obs": mask_name, "groupby": groupby, "donor_key": donor_key}
+    return Population(cells, subsets, donor_codes, donor_labels, params)
+
+
+def split_by_code(codes: Ints, n_levels: int) -> list[Ints]:
+    """Return the rising positions of each code from 0. Negative codes are left out."""
+    order = np.argsort(codes.astype(np.int16 if n_levels < 2**15 else np.int64), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes + 1, minlength=n_levels + 1)))[1:-1]
+
+
+def _read_mask(adata: AnnData, mask_obs: Mask) -> Bools:
+    if mask_obs is None:
+        return np.ones(adata.n_obs, bool)
+    if isinstance(mask_obs, str):
+        mask = column(adata.obs, mask_obs, "mask_obs")
+    elif np.shape(mask_obs) != (adata.n_obs,):
+        raise InputError(f"`mask_obs` has shape {np.shape(mask_obs)}, but there are {adata.n_obs} cells.")
+    else:
+        mask = mask_obs if isinstance(mask_obs, pd.Series) else pd.Series(np.asarray(mask_obs))
+        if not (pd.api.types.is_integer_dtype(mask.index) or np.array_equal(mask.index, adata.obs_names)):
+            raise InputError("The index of `mask_obs` is not `adata.obs_names`. Pass `mask.loc[adata.obs_names]`.")
+    if mask.dtype != bool and pd.api.types.infer_dtype(mask.astype(object).dropna()) not in {"boolean", "empty"}:
+        raise InputError(f'`mask_obs` must be boolean, not {mask.dtype}. Pass a comparison: `adata.obs["x"] == "a"`.')
+    return (
+        mask.to_numpy() if mask.dtype == bool else mask.astype(object).astype("boolean").to_numpy(bool, na_value=False)
+    )
+
+
+def _check_complete(missing: Bools, argument: str, name: str) -> None:
+    if missing.any():
+        raise InputError(
+            f"`{argument}`: {name!r} is missing or infinite in {missing.sum()} cells. "
+            f"Leave them out with `mask_obs=adata.obs[{name!r}].notna()`, or fill them in."
+        )
+
+
+def read_numeric(adata: AnnData, name: str, cells: Ints, argument: str) -> Floats:
+    """Read a numeric `.obs` column that must be finite in the given cells."""
+    values = column(adata.obs, name, argument)
+    if not is_numeric(values):
+        raise InputError(f"`{argument}`: `.obs[{name!r}]` holds {values.dtype}, not numbers. Name a numeric column.")
+    floats = as_floats(values)[cells]
+    _check_complete(~np.isfinite(floats), argument, name)
+    return floats
+
+
+def read_labels(adata: AnnData, name: str, cells: Ints, argument: str) -> tuple[Ints, pd.Index]:
+    """Read an `.obs` column of labels that must be complete in the given cells."""
+    codes, levels = levels_of(column(adata.obs, name, argument).iloc[cells])
+    _check_complete(codes < 0, argument, name)
+    return codes, levels
+
+
+def read_covariates(adata: AnnData, names: list[str], cells: Ints) -> tuple[Floats, list[str]]:
+    """Read `.obs` columns as the input of `centred_design`."""
+    values, terms = expand_covariates({name: column(adata.obs, name, "covariates").iloc[cells] for name in names})
+    for position, term in enumerate(terms):
+        _check_complete(~np.isfinite(values[:, position]), "covariates", term.partition(INDICATOR)[0])
+    return values.reshape(cells.size, len(terms)), terms
+
+
+def expand_covariates(columns: dict[str, pd.Series]) -> tuple[Floats, list[str]]:
+    """Keep numeric columns, and give every level of the others an indicator. Missing values become NaN."""
+    expanded = {}
+    for name, values in columns.items():
+        if is_numeric(values):
+            expanded[name] = as_floats(values)
+            continue
+        codes, levels = levels_of(values)
+        if len(levels) > _MAX_LEVELS:
+            raise InputError(
+                f"The covariate {name!r} has {len(levels)} levels, and the limit is {_MAX_LEVELS}. "
+                "If it holds numbers, convert it with `pandas.to_numeric`; otherwise merge levels."
+            )
+        for code, level in enumerate(levels if len(levels) else [""]):
+            expanded[f"{name}{INDICATOR}{level}"] = np.where(codes < 0, np.nan, codes == code)
+    return np.array(list(expanded.values())).T, list(expanded)

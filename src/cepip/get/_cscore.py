@@ -1,0 +1,90 @@
+"""The results of CS-CORE."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.errors import check_choice
+from .._docs import documented
+from .._io import slots
+from .._io.expression import Expression
+from .._io.stored import Stored
+
+
+@documented(value='`"est"`, `"test_stat"`, `"pval"`, `"pval_adj"`, or `"clipped"` for the estimates cut back to ±1.')
+def cscore(adata: AnnData, value: str = "est", *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
+    """Return a matrix of :func:`cepip.tl.cscore`.
+
+    Returns
+    -------
+    Genes × genes, or GOIs × genes, without the genes that have since been dropped from `adata`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cscore(adata, ["GOI", "MOD1", "NEG1"], layer="counts", depth_key="total_counts")
+    >>> cepip.get.cscore(adata[:, ["GOI", "NEG1"]], "pval_adj").shape
+    (2, 2)
+    """
+    return _matrix(Stored(adata, key, slots.CSCORE), value, subset)
+
+
+@documented(
+    value='`"delta"` (the second group less the first), `"est_first"`, `"est_second"`, `"pval"` or `"pval_adj"`.'
+)
+def diff_cscore(adata: AnnData, value: str = "delta", *, key: str = "diff_cscore") -> pd.DataFrame:
+    """Return a matrix of :func:`cepip.tl.diff_cscore`.
+
+    Returns
+    -------
+    Genes × genes, without the genes that have since been dropped from `adata`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.diff_cscore(adata, "sex", donor_key="donor", n_genes=5, layer="counts", n_permutations=9)
+    >>> cepip.get.diff_cscore(adata).shape
+    (5, 5)
+    """
+    return _matrix(Stored(adata, key, slots.DIFF_CSCORE), value, None)
+
+
+@documented(subset="One level of `groupby`. By default, all.")
+def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per gene of :func:`cepip.tl.cscore`.
+
+    Returns
+    -------
+    `subset`, `gene`, `total_counts`; the flags `all_zero`, `invalid_variance` and `rare`; and `mu_beta[term]` and
+    `sigma2_beta[term]` for the baseline and each standardised covariate.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cscore(adata, ["GOI", "MOD1", "NEG1"], layer="counts", covariates="age")
+    >>> age_effects = cepip.get.cscore_genes(adata)["mu_beta[age]"]
+    """
+    stored = Stored(adata, key, slots.CSCORE)
+    genes, coefficients = stored.table("genes", subset, ["gene"]), stored.table("coefficients", subset, ["term"])
+    for term, rows in coefficients.groupby("term", sort=False):
+        for name in ("mu_beta", "sigma2_beta"):
+            genes.loc[genes["subset"].isin(rows["subset"]), f"{name}[{term}]"] = rows[name].to_numpy()
+    return genes
+
+
+def _matrix(stored: Stored, value: str, subset: object | None) -> pd.DataFrame:
+    entry, params = stored.entry, stored.params
+    check_choice("value", value, entry["matrices"])
+    rows, columns = (pd.Index(np.asarray(entry[name], object)) for name in ("row_genes", "column_genes"))
+    use_raw = params["use_raw"] and stored.adata.raw is not None
+    var = stored.adata.raw.var if use_raw else stored.adata.var
+    symbols = params["gene_symbols"] if params["gene_symbols"] in var.columns else None
+    present = Expression(stored.adata, use_raw=use_raw, gene_symbols=symbols).names
+    if not columns.isin(present).any():  # renamed, not dropped
+        present = columns
+    matrix = entry["matrices"][value][stored.subsets.index(stored.pick(subset))]
+    keep_rows, keep_columns = rows.isin(present) | (params.get("goi") is not None), columns.isin(present)
+    return pd.DataFrame(matrix[np.ix_(keep_rows, keep_columns)], rows[keep_rows], columns[keep_columns])

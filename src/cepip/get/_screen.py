@@ -1,0 +1,104 @@
+"""The results of a screen."""
+
+import pandas as pd
+from anndata import AnnData
+
+from .._core.errors import MissingError, check_choice
+from .._docs import documented
+from .._io import slots
+from .._io.frames import did_you_mean
+from .._io.stored import Stored, is_result, open_screen
+
+_KEY = 'By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.'
+_ALL = "One level of `groupby`. By default, all."
+
+
+@documented(key=_KEY, subset=_ALL, all_pairs="Include the pairs that pass only the first threshold, and `is_partner`.")
+def screen(
+    adata: AnnData, *, key: str | None = None, subset: object | None = None, all_pairs: bool = False
+) -> pd.DataFrame:
+    """Return a row per GOI and partner.
+
+    Returns
+    -------
+    `subset`, `goi`, `partner`, `rs`, `tau` and `direction`. A CS-CORE screen has `est`, `pval` and `pval_adj` in
+    place of the correlations, and :func:`cepip.tl.check_partners` adds `cscore_*`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata, "GOI")
+    >>> negative = cepip.get.screen(adata).query("direction == 'negative'")
+    """
+    stored = open_screen(adata, key)
+    pairs = stored.table("screen", subset, ["goi", "partner", "rs", "tau", "direction", "is_partner"])
+    if stored.has("partner_check"):
+        check = stored.table("partner_check", subset).drop(columns=["subset", "goi", "partner"])
+        pairs = pairs.join(check.set_axis(pairs.index[pairs["is_partner"]]))
+    return (
+        pairs
+        if all_pairs
+        else pairs[pairs["is_partner"].astype(bool)].drop(columns="is_partner").reset_index(drop=True)
+    )
+
+
+@documented(key=_KEY, subset=_ALL, all_gois="Include the GOIs without partners. Their `status` says why.")
+def ranking(
+    adata: AnnData, *, key: str | None = None, subset: object | None = None, all_gois: bool = False
+) -> pd.DataFrame:
+    """Return a row per GOI that has partners, by their number and then by the greatest correlation.
+
+    Returns
+    -------
+    `subset`, `goi`, `n_partners`, `n_positive`, `n_negative`, `max_rs`, `max_tau`, `pct_expr`, `mean_expressing`
+    and `status`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata)
+    >>> best = cepip.get.ranking(adata)["goi"].iloc[0]
+    """
+    gois = open_screen(adata, key).table("ranking", subset, ["goi", "n_partners", "status"])
+    return gois if all_gois else gois[gois["n_partners"] > 0].reset_index(drop=True)
+
+
+@documented(
+    goi="A GOI that was screened, or that `tl.cepip` analysed.",
+    key='By default `"cepip_screen"` or, if there is none, `"cepip"`.',
+    direction='`"positive"`, `"negative"` or `"both"`.',
+)
+def partners(
+    adata: AnnData, goi: str, *, direction: str = "positive", key: str | None = None, subset: object | None = None
+) -> list[str]:
+    """Return a GOI's partners, strongest first, as :func:`cepip.tl.cepip` takes them.
+
+    Returns
+    -------
+    Names; none if the GOI was screened and no gene passed.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata)
+    >>> cepip.tl.cepip(adata, "GOI", cepip.get.partners(adata, "GOI"), donor_key="donor")
+    """
+    check_choice("direction", direction, ("positive", "negative", "both"))
+    fit_key = key or (None if slots.DEFAULT_KEYS[slots.SCREEN] in adata.uns else slots.DEFAULT_KEYS[slots.FIT])
+    if fit_key and is_result(adata.uns.get(fit_key), slots.FIT):
+        params = Stored(adata, fit_key).params
+        if params["screen"] is None and params["goi"] == goi:
+            return params["partners"] if direction in {params["direction"], "both"} else []
+    stored = open_screen(adata, key)
+    subset = stored.pick(subset)
+    screened = ranking(adata, key=stored.key, subset=subset, all_gois=True)["goi"]
+    if screened.empty:
+        raise MissingError(f"The subset {subset!r} was not screened: {stored.status(stored.kind, subset)}")
+    if not (screened == goi).any():
+        raise MissingError(f"{goi!r} was not screened.{did_you_mean(str(goi), screened)} Run `cepip.tl.screen` for it.")
+    pairs = screen(adata, key=stored.key, subset=subset)
+    pairs = pairs[(pairs["goi"] == goi) & ((pairs["direction"] == direction) | (direction == "both"))]
+    return pairs.sort_values(pairs.columns[3], key=lambda values: -values.abs(), kind="stable")["partner"].tolist()

@@ -1,0 +1,91 @@
+"""Running a step from what earlier steps stored."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from anndata import AnnData
+
+from .._core.errors import InputError
+from .._core.parallel import map_analyses, thread_count
+from .._core.steps.fit import FitStep
+from .._core.steps.run import NEEDS, Run, Step, advance, outdated_by
+from .._io import slots
+from .._io.expression import Expression
+from .._io.population import UNNAMED, Population, read_covariates, read_population
+from .._io.record import Outputs, build_entry
+from .._io.stored import Stored
+from .._io.write import check_writable, write_analysis
+from ._messages import announce
+from ._settings import params_of, pick
+
+
+class LaterStep:
+    """A stored analysis, checked and ready for one more step."""
+
+    def __init__(self, name: str, arguments: Mapping[str, Any], tables: tuple[str, ...] = ()) -> None:
+        self.name, self.arguments = name, arguments
+        self.stored = Stored(arguments["adata"], arguments["key"])
+        self.stored.require(*NEEDS[name])
+        check_writable(self.stored.adata, self.stored.key, slots.FIT, copy=arguments["copy"])
+        self.n_threads = thread_count(arguments.get("n_jobs"))
+        self.runs = self.stored.runs(tables)
+
+    def build(self, cls: type[Any], **others: Any) -> Any:
+        """Build the step from the tool's arguments. Its curves are fitted as the main one was."""
+        return pick(cls, self.arguments, fit=pick(FitStep, self.stored.params), **others)
+
+    def expression(self) -> Expression:
+        """Open the source that the tool was given, or else the one that the fit read."""
+        return inherited_expression(self.stored, self.arguments, self.n_threads)
+
+    def read_covariates(self) -> None:
+        """Give the runs the fit's covariates again."""
+        if not (names := self.stored.params["covariates"]):
+            return
+        for subset, run in self.runs.items():
+            run.cells["covariates"], run.terms = read_covariates(self.stored.adata, names, self.stored.rows[subset])
+
+    def apply(self, step: Step, **params: Any) -> AnnData | None:
+        """Run the step on every subset, and store it."""
+        return self.store(advance_all(self.runs, [step], self.n_threads), params_of(step) | params)
+
+    def store(self, outputs: Outputs, params: Mapping[str, Any]) -> AnnData | None:
+        """Store the step's outputs, and drop whatever was built on its last run."""
+        announce(outputs)
+        stored = self.stored
+        entry = build_entry(
+            slots.FIT,
+            outputs,
+            {self.name: params},
+            donor_labels=stored.donor_labels,
+            earlier=stored,
+            outdated=outdated_by([self.name]),
+        )
+        copy = self.arguments["copy"]
+        return write_analysis(stored.adata, stored.key, entry, outputs, stored.rows, earlier=stored, copy=copy)
+
+
+def inherited_expression(stored: Stored, arguments: Mapping[str, Any], n_threads: int) -> Expression:
+    """Open the source named in the arguments, or else the one that a stored result read."""
+    source = {name: stored.params[name] for name in ("layer", "use_raw", "gene_symbols", "check_values")}
+    if arguments.get("layer") is not None or arguments.get("use_raw") is not None:
+        source |= {"layer": arguments["layer"], "use_raw": bool(arguments["use_raw"])}
+    source |= {name: arguments[name] for name in ("gene_symbols", "check_values") if arguments.get(name) is not None}
+    return Expression(stored.adata, **source, n_threads=n_threads)
+
+
+def inherited_population(stored: Stored, arguments: Mapping[str, Any]) -> Population:
+    """Choose cells by the arguments, or else as a stored screen did."""
+    stored.check_same_cells()
+    chosen = {name: stored.params[name] for name in ("mask_obs", "groupby", "donor_key")}
+    if arguments["mask_obs"] is None and chosen["mask_obs"] == UNNAMED:
+        raise InputError(f"The screen {stored.key!r} was run with an array as `mask_obs`. Pass that array here too.")
+    given = {name: arguments[name] for name in chosen if arguments.get(name) is not None}
+    return read_population(stored.adata, chosen | given)
+
+
+def advance_all(runs: Mapping[str, Run], steps: list[Step], n_threads: int) -> Outputs:
+    """Apply steps to every subset."""
+    results = map_analyses(partial(advance, steps=steps), list(runs.values()), n_threads, "Subsets")
+    return dict(zip(runs, results, strict=True))

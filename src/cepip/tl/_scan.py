@@ -1,0 +1,192 @@
+"""The method for every GOI of a screen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from .._core.arrays import Array, Ints
+from .._core.errors import AnalysisError, InputError, listing
+from .._core.matrix import runs_of
+from .._core.parallel import map_analyses, thread_count
+from .._core.scan import Scanner, overlaps, row
+from .._core.screen import ScreenSettings
+from .._core.steps.run import Output, Step, Table, stack
+from .._docs import documented
+from .._io import slots
+from .._io.expression import Expression
+from .._io.frames import as_names
+from .._io.population import Mask, Population, read_population
+from .._io.record import build_entry
+from .._io.stored import Stored, is_result
+from .._io.write import check_writable, write_entry
+from ._inputs import CellChoice, read_extras
+from ._later import inherited_expression, inherited_population
+from ._messages import announce, log
+from ._partners import ScreenInput, screened_cells
+from ._settings import method_steps, params_of, pick, step_names
+
+_VALUES_PER_PASS = 2**25
+
+
+@documented(
+    gois="The GOIs. By default, all for which the screen found positive partners.",
+    screen_key="The screen that gives the partners. Where the arguments that choose cells and values are `None`, they\n"
+    "are the screen's. Without a screen of all of `gois`, they are screened here at the default thresholds.",
+    settings='Further arguments of :func:`cepip` that set the method, such as `{"crossing": "first"}`.',
+)
+def scan(
+    adata: AnnData,
+    gois: str | Sequence[str] | None = None,
+    *,
+    screen_key: str = "cepip_screen",
+    donor_key: str | None = None,
+    groupby: str | None = None,
+    mask_obs: Mask = None,
+    expressed_only: bool = False,
+    covariates: str | Sequence[str] = (),
+    min_donor_cells: int | None = None,
+    skcs: bool = True,
+    cmrf: bool = True,
+    settings: Mapping[str, Any] | None = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    check_values: bool | None = None,
+    key_added: str = "cepip_scan",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Run the method for many GOIs, each with its positive partners, and keep a row of each.
+
+    Expects log-normalised values. Nothing is written to `.obs`: run :func:`cepip` for the GOIs worth a closer look.
+
+    Returns
+    -------
+    `None`, or the copy. Sets `.uns[key_added]`, with the table `scan`. Read it with :func:`cepip.get.scan`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata, donor_key="donor")
+    >>> cepip.tl.scan(adata, cmrf=False)
+    >>> best = cepip.get.scan(adata).nlargest(3, "de")
+    """
+    arguments = dict(locals())
+    check_writable(adata, key_added, slots.SCAN, copy=copy)
+    steps, choice = _steps(settings or {}, step_names(skcs=skcs, cmrf=cmrf)), pick(CellChoice, arguments)
+    names, n_threads = None if gois is None else as_names(gois, "gois"), thread_count(n_jobs)
+    screen = (
+        Stored(adata, screen_key, slots.SCREEN)
+        if names is None or is_result(adata.uns.get(screen_key), slots.SCREEN)
+        else None
+    )
+    expression, population = _open(arguments, screen, n_threads)
+    if names is not None:
+        expression.locate(names, "gois")
+        if screen and not set(names) <= set(screen.table("ranking", columns=["goi"])["goi"]):
+            screen = None
+    extras, terms = read_extras(expression, population, arguments, 1)
+
+    outputs = {}
+    for subset, at in population.subsets.items():
+        try:
+            tables = _screen_tables(screen, subset, expression, population, names or [])
+            partners = _positive_partners(tables, names)
+        except AnalysisError as error:
+            outputs[subset] = {slots.SCAN: Output(summary={"n_gois": 0}, status=str(error))}
+            continue
+        log(subset, f"scanning {len(partners)} GOIs")
+        own = {name: values[at] for name, values in extras.items()}
+        scanner = Scanner(np.empty(0), own, terms, steps, choice.expressed_only, choice.min_donor_cells or 0)
+        table = _scan(scanner, expression, population.cells[at], partners)
+        outputs[subset] = {slots.SCAN: Output(summary={"n_gois": len(partners)}, tables={"scan": table})}
+    announce(outputs)
+    params = {name: value for step in steps for name, value in params_of(step).items()}
+    params |= {"gois": names, "covariates": as_names(covariates, "covariates"), "skcs": skcs, "cmrf": cmrf}
+    params |= params_of(choice) | expression.params | population.params
+    return write_entry(adata, key_added, build_entry(slots.SCAN, outputs, {slots.SCAN: params}), copy=copy)
+
+
+def _steps(settings: Mapping[str, Any], names: list[str]) -> list[Step]:
+    steps = method_steps(settings, names)
+    known = [name for step in steps for name in params_of(step)]
+    if unknown := [name for name in settings if name not in known]:
+        raise InputError(f"`settings` has {listing(unknown)}, which these steps lack. They take {listing(known, 40)}.")
+    return steps
+
+
+def _open(arguments: dict[str, Any], screen: Stored | None, n_threads: int) -> tuple[Expression, Population]:
+    # A CS-CORE screen read counts, which the method cannot use.
+    if screen is not None and screen.params["method"] == "rank":
+        expression = inherited_expression(screen, arguments, n_threads)
+    else:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        expression = pick(
+            Expression, {"gene_symbols": screen and screen.params["gene_symbols"]} | given, n_threads=n_threads
+        )
+    return expression, inherited_population(screen, arguments) if screen else read_population(
+        arguments["adata"], arguments
+    )
+
+
+def _screen_tables(
+    screen: Stored | None, subset: str, expression: Expression, population: Population, gois: list[str]
+) -> Mapping[str, Table]:
+    if screen is None:
+        settings = ScreenSettings()
+        cells = population.cells[screened_cells(population, population.subsets[subset], None, settings, 0)]
+        return ScreenInput.read(expression, cells, (gois, expression.locate(gois, "gois")), settings).by_rank().tables
+    if screen.params["groupby"] not in {None, population.params["groupby"]}:
+        raise InputError(f"The screen was by {screen.params['groupby']!r}. Rerun it with this `groupby`, or with none.")
+    level = screen.pick(subset if screen.params["groupby"] else None)
+    if screen.table("ranking", level).empty:
+        raise AnalysisError(screen.status(slots.SCREEN, level))
+    return {name: screen.table(name, level) for name in ("screen", "ranking")}
+
+
+def _positive_partners(tables: Mapping[str, Table], gois: list[str] | None) -> dict[str, list[str]]:
+    pairs, ranking = tables["screen"], tables["ranking"]
+    found = ranking["goi"][ranking["n_positive"] > 0] if gois is None else gois
+    partners: dict[str, list[str]] = {goi: [] for goi in found}
+    keep = pairs["is_partner"] & (pairs["direction"] == "positive")
+    for goi, partner in zip(pairs["goi"][keep], pairs["partner"][keep], strict=True):
+        if goi in partners:
+            partners[goi].append(partner)
+    if not partners:
+        raise AnalysisError("no GOI has a positive partner. Lower the screen's thresholds.")
+    return partners
+
+
+def _scan(scanner: Scanner, expression: Expression, cells: Ints, partners: dict[str, list[str]]) -> Table:
+    """Read the genes of as many GOIs at a time as fit in memory, and analyse each."""
+    names, members = np.unique([name for goi, genes in partners.items() for name in (goi, *genes)], return_inverse=True)
+    positions = expression.locate(names.tolist(), "gois")
+    modules = np.split(members, np.cumsum([1 + len(genes) for genes in partners.values()])[:-1])
+    rows = dict.fromkeys(range(len(modules)), row({}, 0, "no positive partner passes the screen"))
+    runnable = [number for number, module in enumerate(modules) if module.size > 1]
+    # If all the genes fit at once, sharing them between GOIs makes one pass enough.
+    sizes = np.array([modules[number].size * cells.size for number in runnable]) * (
+        names.size * cells.size > _VALUES_PER_PASS
+    )
+    for batch in runs_of(sizes, _VALUES_PER_PASS):
+        needed = np.unique(np.concatenate([modules[number] for number in runnable[batch]]))
+        values, scale = expression.read(names[needed].tolist(), positions[needed], cells)
+        expression.check(scale)
+        tasks = [np.searchsorted(needed, modules[number]) for number in runnable[batch]]
+        results = map_analyses(replace(scanner, values=values), tasks, expression.n_threads, "GOIs")
+        rows |= zip(runnable[batch], results, strict=True)
+    gois: Array = np.array([*partners, ""], object)
+    nearest, jaccard, n_others = overlaps([module[1:] for module in modules])
+    return {
+        "goi": gois[:-1],
+        "n_partners": np.array([len(genes) for genes in partners.values()]),
+        "partners": np.array([", ".join(genes) for genes in partners.values()], object),
+        **stack(rows.values()),
+        "overlap": jaccard,
+        "overlap_goi": gois[nearest],
+        "n_overlapping": n_others,
+    }

@@ -1,0 +1,77 @@
+"""Data and comparisons that several test files use."""
+
+import json
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import cepip
+
+DATA = Path(__file__).parent / "data"
+SHARED = Path(__file__).parents[2] / "shared"
+"""Real data sets and further reference cases. Tests that use them skip without this folder."""
+
+PARTNERS = [f"MOD{i}" for i in range(1, 9)]
+CASES = {path.name: path for root in (SHARED / "real", SHARED / "reference", DATA) for path in root.glob("cases/*")}
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data sets")
+
+
+@contextmanager
+def quietly(category=cepip.CepipWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", category)
+        yield
+
+
+def read_case(name):
+    cells = pd.read_csv(CASES[name] / "cells.csv.gz", float_precision="round_trip", index_col="id")
+    return cells, json.loads((CASES[name] / "expected.json").read_text())
+
+
+def from_columns(**columns):
+    """An AnnData without genes, whose GOI and composite are columns of `.obs`."""
+    obs = pd.DataFrame({name: np.asarray(values) for name, values in columns.items()})
+    return ad.AnnData(obs=obs.set_axis(obs.index.astype(str)))
+
+
+def read_real(name):
+    adata = ad.read_h5ad(SHARED / "real" / f"{name}.h5ad")
+    adata.layers["counts"] = adata.X
+    logged = adata.X.astype(np.float64)
+    logged.data = np.log1p(logged.data / np.repeat(adata.obs["total_counts"].to_numpy(), np.diff(logged.indptr)) * 1e4)
+    adata.X = logged
+    return adata
+
+
+def reloaded(adata, folder, kind="h5ad"):
+    path = folder / f"saved.{kind}"
+    # anndata announces changes to its own zarr defaults.
+    with quietly(UserWarning if kind == "zarr" else cepip.CepipWarning):
+        getattr(adata, f"write_{kind}")(path)
+        return getattr(ad, f"read_{kind}")(path)
+
+
+def assert_same_table(first, second, *, ignore=(), rtol=1e-9):
+    first, second = (table.drop(columns=list(ignore)).reset_index(drop=True) for table in (first, second))
+    pd.testing.assert_frame_equal(first, second, rtol=rtol, atol=1e-12, check_dtype=False, check_categorical=False)
+
+
+def assert_same_analysis(first, second):
+    assert_same_table(cepip.get.cells(first), cepip.get.cells(second))
+    assert_same_table(cepip.get.summary(first), cepip.get.summary(second))
+
+
+@contextmanager
+def refused(adata, match):
+    """The call raises a clear error, and leaves the object as it was."""
+    obs, keys = adata.obs.copy(), (set(adata.uns), set(adata.obsm))
+    with pytest.raises(cepip.InputError, match=match):
+        yield
+    pd.testing.assert_frame_equal(adata.obs, obs)
+    assert (set(adata.uns), set(adata.obsm)) == keys
