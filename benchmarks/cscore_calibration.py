@@ -44,6 +44,8 @@ SCENARIOS = [
     Scenario("Skewed covariate, effects of SD 0.6", effect=0.6),
     Scenario("Log-normal covariate, effects of SD 0.15", effect=0.15, skewed="lognormal"),
     Scenario("Log-normal covariate, effects of SD 0.3", effect=0.3, skewed="lognormal"),
+    Scenario("Highly expressed genes, 20,000 cells, effects of SD 0.6", 20_000, (2, 50), effect=0.6),
+    Scenario("Genes from 1 count up, effects of SD 0.15", means=(0.0005, 1), effect=0.15),
     Scenario("Batch changes the dispersion", effect=0.15, dispersion_effect=2),
 ]
 

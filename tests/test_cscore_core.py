@@ -234,6 +234,13 @@ def test_default_is_calibrated(n_covariates, effect):
     assert np.mean(pval < 0.001) <= 0.003
 
 
+def test_genes_with_a_handful_of_counts_give_no_discoveries():
+    result = run(*simulate(2000, 200, means=(0.0005, 0.5)))
+    pval = result.pval[np.triu_indices(200, 1)]
+    assert np.mean(pval < 0.001) <= 0.003
+    assert not (result.pval_adj < 0.01).any()
+
+
 def test_default_agrees_with_shuffling():
     x, depth, covariates = simulate(300, means=(0.3, 1), depth_sd=0, effect=0, shared=0.6)
     pval = run(x, depth, covariates[:, :0]).pval

@@ -20,6 +20,8 @@ from .products import PANEL_GENES, Panel, make_panels
 from .settings import CscoreSettings
 from .weights import Weights
 
+_BLOCK_BYTES = 2**28  # the working copies of a block of 8 million counts
+
 
 @dataclass(frozen=True)
 class Coexpression:
@@ -127,9 +129,9 @@ def memory_needed(n_rows: int, n_genes: int, n_covariates: int) -> int:
     n_pairs = n_genes * (n_genes + panel) // 2 if is_square else n_rows * n_genes
     sums = 2 * n_sums * n_pairs  # the totals and one block's share
     results = 7 * n_rows * n_genes
-    workspace = 4 * GROUP_CELLS if is_square else 8 * panel
+    workspace = 3 * GROUP_CELLS if is_square else 8 * panel
     workspace += 16 * MAX_STRATA + (3 * size * size + 12) * panel
-    return 8 * (max(sums + 2 * n_rows * n_genes, results) + workspace * n_genes)
+    return 8 * (max(sums + 2 * n_rows * n_genes, results) + workspace * n_genes) + _BLOCK_BYTES
 
 
 class _Pairs:

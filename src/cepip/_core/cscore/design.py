@@ -35,7 +35,7 @@ class Design:
         return np.hstack([baseline, self.covariates * baseline if is_scaled else self.covariates])
 
     def pair_matrix(self) -> Floats:
-        """Return the design of the covariance over squared depth; the weights of each gene carry one depth."""
+        """Return the design of the covariance over squared depth: each gene's weighted residual carries one depth."""
         return self.matrix("covar") / self.depth[:, None] ** 2
 
 

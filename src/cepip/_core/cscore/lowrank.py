@@ -6,7 +6,7 @@ from scipy.linalg import qr
 from ..arrays import Floats
 
 _TOLERANCE = 1e-12
-_PROBES = 24
+_PROBES = 32
 _SPARE_PROBES = 4
 
 

@@ -20,7 +20,8 @@ from .weights import Weights
 MAX_STRATA = 192
 _MAX_DEPTH_STRATA = 32
 _CELLS_PER_STRATUM = 20
-_STRATA_PER_CLASS = 4
+_STRATA_PER_CLASS = 2
+_MIN_VARIANCE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,13 @@ class ShuffledNull:
             class_size = class_sum.sum(axis=1, keepdims=True)
             products = products * class_size / np.maximum(class_size - 1, 1)
         variance = np.maximum(second - mean * (2 * first - mean), 0)
-        # Within a stratum two genes' variances still rise together with depth, each as its weighted depth does.
-        trend = variance * np.sqrt(np.maximum(exposure_squared / exposure**2 - 1, 0))
+        # Within a stratum two genes' moments still rise together with depth, each as its weighted depth does.
+        slope = np.sqrt(np.maximum(exposure_squared / exposure**2 - 1, 0))
+        # The weights expect a variance equal to the exposure; this is how much of it each gene shows.
+        self._dispersion = np.minimum((n * variance).sum(axis=0) / (n * exposure).sum(axis=0), 1)
         self._terms = (
-            Dense(mean, columns),
-            Dense(np.vstack([variance, trend]), np.vstack([products, products])),
+            Dense(np.vstack([mean, mean * slope]), np.vstack([columns, columns])),
+            Dense(np.vstack([variance, variance * slope]), np.vstack([products, products])),
             Dense(third - mean * (3 * second - mean * (3 * first - mean)), n),
         )
 
@@ -115,9 +118,12 @@ class ShuffledNull:
         mean, variance, third = (term.product(panel) for term in self._terms)
         deviation = np.einsum("a...,a...->...", contrast, right - mean)
         spread = np.einsum("a...,ab...,b...->...", contrast, unpack(variance), contrast)
+        # Genes with a handful of counts may share no stratum, which would leave next to no variance.
+        expected = contrast[0] * np.outer(self._dispersion[panel.first :], self._dispersion[panel.genes])
+        spread = np.maximum(spread, _MIN_VARIANCE_SHARE * expected)
         with np.errstate(divide="ignore", invalid="ignore"):
             skewness = third[0] / (variance[0] * np.sqrt(variance[0]))
-            return np.where(spread > 0, _remove_skew(deviation / np.sqrt(spread), skewness), 0)
+            return np.where((spread > 0) & (variance[0] > 0), _remove_skew(deviation / np.sqrt(spread), skewness), 0)
 
 
 def _remove_skew(z: Floats, skewness: Floats) -> Floats:
@@ -125,7 +131,10 @@ def _remove_skew(z: Floats, skewness: Floats) -> Floats:
 
     For rare genes an estimate is much like a count of the cells that have both.
     """
-    excess = np.maximum(z * skewness, 1e-9 - 1)  # over the expected count, as a share of it
-    ratio = 2 * ((1 + excess) * np.log1p(excess) - excess) / (excess * excess)
-    ratio = np.where(np.abs(excess) < 1e-4, 1 - excess / 3, ratio)
+    excess = z * skewness  # over the expected count, as a share of it
+    # No count is below 0. What lies beyond comes from a cell of negative leverage, and has a long tail of its own.
+    is_beyond = excess <= -1
+    share = np.where(is_beyond, -1 - excess, excess)
+    deviance = 2 * ((1 + share) * np.log1p(share) - share + is_beyond)
+    ratio = np.where(np.abs(excess) < 1e-4, 1 - excess / 3, deviance / (excess * excess))
     return z * np.sqrt(ratio) + np.clip(skewness, -1, 1) / 6

@@ -53,7 +53,7 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
 
 
 def _factors(design: Design) -> tuple[Floats, Floats]:
-    """Return the diagonals for E and for U, less the depth that each gene's weight carries."""
+    """Return the diagonals for E and for U, allowing for the factor of depth in each of those."""
     matrix = design.pair_matrix()
     return matrix, column_products(matrix * design.depth[:, None])
 
@@ -96,11 +96,11 @@ def _interpolated_terms(block: csr_array, design: Design, weights: Weights) -> _
 def _residual_term(
     block: csr_array, design: Design, weights: Weights, weighted_means: tuple[Floats, Floats] | None
 ) -> Dense | SparsePlusLowRank:
-    matrix, mean_design = design.pair_matrix(), design.matrix("mean")
+    mean_design = design.matrix("mean")
     if weighted_means is None:
         [(_, _, residuals)] = weights.tiles(block, mean_design, min_cells=block.shape[0])
-        return Dense(residuals, matrix)
-    # Each of the two genes carries one depth; moving both to the diagonal leaves the counts' weights as they come.
+        return Dense(residuals, design.pair_matrix())
+    # The weighted counts lack the factor of depth, so it leaves the weighted means and the diagonal too.
     basis, loadings = weighted_means
     depth = design.depth[:, None]
     return SparsePlusLowRank(weights.times_counts(block, mean_design), -basis / depth, loadings, design.matrix("covar"))

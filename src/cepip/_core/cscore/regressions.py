@@ -73,7 +73,8 @@ class InterpolatedRegressions:
     """Regressions on depth alone, at one pass over the counts for all of them.
 
     Without covariates a weight is a smooth function of log depth. Interpolating it turns a sum over cells into a
-    sum over a few nodes, among which each cell shares out 1, x and x² once and for all.
+    sum over a few nodes, among which each cell shares out 1, x and x² once and for all. The attributes are those
+    of `StreamedRegressions`.
     """
 
     def __init__(self, counts: CellBlocks, design: Design, n_threads: int) -> None:
