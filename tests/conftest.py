@@ -1,11 +1,8 @@
-import matplotlib
 import pytest
 
 import cepip
 
 from support import quietly
-
-matplotlib.use("agg")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ SHARED = {
     "adata": "The annotated data matrix.",
     # Choosing values and cells
     "goi": "The gene of interest: a gene, or a numeric column of `.obs`.",
-    "partners": "Genes or numeric `.obs` columns, whose mean is the composite. `None` screens the GOI for its partners.",
+    "partners": "Genes or numeric `.obs` columns, whose mean is the composite. `None` screens for them.",
     "layer": "The layer to read instead of `.X`.",
     "use_raw": "Read `.raw` instead of `.X`.",
     "gene_symbols": "The column of `.var` in which gene names are looked up.",

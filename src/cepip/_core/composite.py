@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import Bools, Floats, Ints
+from .arrays import Array, Bools, Floats, Ints
 
 
 def composite(partners: Floats) -> Floats:
@@ -18,12 +18,13 @@ def composite(partners: Floats) -> Floats:
 
 def usable_cells(
     x: Floats, donors: Ints | None, expressed_only: bool, min_donor_cells: int
-) -> tuple[Bools, dict[str, Ints] | None]:
-    """Mark the cells to analyse, and count each remaining donor's cells, in all and analysed."""
+) -> tuple[Bools, dict[str, Array] | None]:
+    """Mark the cells to analyse, and count each donor's cells, in all and analysed."""
     keep = x != 0 if expressed_only else np.ones(x.size, bool)
     if donors is None:
         return keep, None
     totals = np.bincount(donors)
     analysed = np.bincount(donors[keep], minlength=totals.size)
-    stays = (totals > 0) & (analysed >= min_donor_cells)
-    return keep & stays[donors], {"donor": np.flatnonzero(stays), "n_total": totals[stays], "n_cells": analysed[stays]}
+    left_out = analysed < min_donor_cells
+    table = {"donor": np.arange(totals.size), "n_total": totals, "n_cells": analysed * ~left_out, "left_out": left_out}
+    return keep & ~left_out[donors], {name: values[totals > 0] for name, values in table.items()}

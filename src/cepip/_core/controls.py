@@ -1,4 +1,4 @@
-"""Control gene sets: how much would the GOI explain of genes that are merely like its partners?"""
+"""Control gene sets: how much the GOI explains of genes that are merely like its partners."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +47,8 @@ def matched_sets(totals: Totals, n_cells: int, partners: Ints, goi: Ints, settin
     for genes in sets:
         for position, pool in enumerate(nearest):
             genes[position] = pool[~np.isin(pool, genes[:position])][rng.integers(settings.pool_size)]
-    return sets
+    # With one or two partners, draws repeat, and counting them again would make p too small.
+    return sets[np.sort(np.unique(np.sort(sets), axis=0, return_index=True)[1])]
 
 
 def set_means(matrix: Matrix, sets: list[Ints]) -> Iterator[Floats]:

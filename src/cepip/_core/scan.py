@@ -40,7 +40,7 @@ def row(summary: dict[str, Any], n_cells: int, status: str) -> dict[str, Any]:
 
 
 def overlaps(modules: list[Ints]) -> tuple[Ints, Floats, Ints]:
-    """Return each gene set's most similar other (or −1), their Jaccard index, and how many others it shares genes with."""
+    """Return each set's most similar other (or −1), their Jaccard index, and how many others it overlaps."""
     sizes = np.array([genes.size for genes in modules])
     members = np.unique(np.concatenate(modules), return_inverse=True)[1]
     membership = sparse.csr_array(

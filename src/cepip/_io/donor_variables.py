@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from .donor_table import read_donor_table
 from .frames import as_floats, column, did_you_mean, is_numeric, levels_of
 from .stored import Stored
 
+Totals = str | Mapping[Any, float] | pd.Series | pd.DataFrame | None
 DonorTable = pd.DataFrame | str | os.PathLike[str] | None
 
 
@@ -36,9 +39,9 @@ class DonorValues:
     """Looks up a stored analysis's donors in a table, if there is one, and then in `.obs`."""
 
     def __init__(self, stored: Stored, table: DonorTable = None) -> None:
-        if stored.donor_labels is None:
+        if stored.all_donors is None:
             raise InputError(f"The result {stored.key!r} has no donors. Rerun `cepip.tl.cepip` with `donor_key`.")
-        self.stored, self.donors = stored, stored.donor_labels
+        self.stored, self.donors = stored, stored.all_donors
         self.table: pd.DataFrame | None = None
         self.warnings: tuple[Warning, ...] = ()
         if table is not None:
@@ -79,6 +82,27 @@ class DonorValues:
             values = self._from_obs(column(obs, name, argument), name, argument)
         _check_not_mistyped(values, name)
         return values.reset_index(drop=True)
+
+    def totals(self, n_total: Totals) -> tuple[dict[str, Floats], pd.Index]:
+        """Return each subset's totals by donor code, and the donors, with any that only the totals name."""
+        donors, subsets = self.stored.donor_labels, self.stored.subsets
+        assert donors is not None
+        if isinstance(n_total, str):
+            n_total = self.get(n_total, "n_total").set_axis(self.donors).iloc[: len(donors)]
+        if isinstance(n_total, Mapping | pd.Series):
+            n_total = pd.DataFrame(dict.fromkeys(subsets, pd.Series(n_total)))
+        if not isinstance(n_total, pd.DataFrame):
+            raise InputError("`n_total` must say whose each total is. Pass a dict or a Series indexed by donor.")
+        n_total = n_total.rename(columns=str)
+        if absent := [subset for subset in subsets if subset not in n_total.columns]:
+            raise InputError(f"`n_total` needs a column for each subset, and has none for {listing(absent)}.")
+        positions = match_donors(n_total.index, donors, "`n_total`")
+        others = np.setdiff1d(np.flatnonzero(~n_total.index.duplicated()), positions)
+        table = n_total.reset_index(drop=True).reindex(np.append(positions, others))[subsets]
+        totals = {subset: as_floats(values) for subset, values in table.items() if is_numeric(values)}
+        if len(totals) < len(subsets) or np.any(np.nan_to_num(list(totals.values()), posinf=0.5) % 1):
+            raise InputError("`n_total` must hold whole numbers of cells.")
+        return totals, pd.Index([*donors, *n_total.index[others]])
 
     def _from_obs(self, values: pd.Series, name: str, argument: str) -> pd.Series:
         known = (self._donor_of_cell >= 0) & values.notna().to_numpy()

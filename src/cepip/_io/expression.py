@@ -120,7 +120,7 @@ class Expression:
         if self.gene_symbols is not None and name in var.index:
             return f" {name!r} is in `var_names`: leave out `gene_symbols`."
         for label, values in var.select_dtypes(exclude=["number", "bool"]).items():
-            if values.isin([name]).any():
+            if values.isin([name]).any() and 2 * values.nunique() > values.count():
                 return f" {name!r} is in a column of `.var`: pass `gene_symbols={label!r}`."
         if not self.use_raw and self.adata.raw is not None and name in self.adata.raw.var_names:
             return f" {name!r} is in `.raw`: pass `use_raw=True`."

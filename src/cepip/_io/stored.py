@@ -101,6 +101,12 @@ class Stored:
         donors = self.entry["tables"].get("donors")
         return None if donors is None else donors["donor"].cat.categories
 
+    @cached_property
+    def all_donors(self) -> pd.Index | None:
+        """Those donors, followed by any without cells that the user gave totals for."""
+        shares = self.entry["tables"].get("donor_shares")
+        return self.donor_labels if shares is None else shares["donor"].cat.categories
+
     def require(self, *steps: str) -> None:
         """Name the function to run if a step is missing."""
         for step in steps:
@@ -232,7 +238,7 @@ class Stored:
         for name in filter(self.has, tables):
             frame = self.entry["tables"][name]
             columns = {
-                label: _codes(values, self.donor_labels) if label == "donor" else np.asarray(values)
+                label: values.cat.codes.to_numpy(np.int64) if label == "donor" else np.asarray(values)
                 for label, values in frame.items()
             }
             rows = split_by_code(_codes(frame["subset"], self.subsets), len(runs))

@@ -1,5 +1,6 @@
 """Writing results: everything is built first, and then put in at once or not at all."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._core.labels import LABELS, four_groups
 from . import slots
 from .frames import from_codes, in_memory
 from .record import Outputs
-from .stored import Stored, fingerprint, is_result, names_fingerprint
+from .stored import Stored, fingerprint, is_result, names_fingerprint, result_keys
 
 
 def check_writable(adata: AnnData, key: str, kind: str, *, copy: bool) -> None:
@@ -37,6 +38,24 @@ def check_writable(adata: AnnData, key: str, kind: str, *, copy: bool) -> None:
         ]
     if taken:
         raise InputError(f"`{taken[0]}` holds something else, and would be replaced. Pass another `key_added`.")
+
+
+def detached(adata: AnnData) -> AnnData:
+    """Return an object that shares the matrices, and can be written to without changing the original."""
+    raw = None if adata.raw is None else {"X": adata.raw.X, "var": adata.raw.var}
+    layers = {name: layer for name, layer in adata.layers.items() if name is not None}
+    obsm = {key: in_memory(adata.obsm[key]) for key in result_keys(adata, slots.FIT) if key in adata.obsm}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*names are not unique")
+        return AnnData(
+            adata.X,
+            in_memory(adata.obs).copy(),
+            in_memory(adata.var).copy(),
+            dict(adata.uns),
+            obsm=obsm,
+            layers=layers,
+            raw=raw,
+        )
 
 
 def write_entry(adata: AnnData, key: str, entry: dict[str, Any], *, copy: bool) -> AnnData | None:

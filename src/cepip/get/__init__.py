@@ -1,7 +1,7 @@
 """Stored results as tidy tables."""
 
 from ._cells import cells
-from ._cscore import cscore, cscore_genes, diff_cscore
+from ._cscore import cscore, cscore_genes, cscore_pairs, diff_cscore
 from ._screen import partners, ranking, screen
 from ._tables import (
     associate,
@@ -27,6 +27,7 @@ __all__ = [
     "controls",
     "cscore",
     "cscore_genes",
+    "cscore_pairs",
     "deg",
     "deg_contrasts",
     "diff_cscore",

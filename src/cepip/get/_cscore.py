@@ -8,7 +8,9 @@ from .._core.errors import check_choice
 from .._docs import documented
 from .._io import slots
 from .._io.expression import Expression
-from .._io.stored import Stored
+from .._io.stored import Stored, open_result
+
+_VALUES = ("est", "delta", "est_first", "est_second", "test_stat", "pval", "pval_adj", "clipped")
 
 
 @documented(value='`"est"`, `"test_stat"`, `"pval"`, `"pval_adj"`, or `"clipped"` for the estimates cut back to ±1.')
@@ -73,6 +75,37 @@ def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None =
         for name in ("mu_beta", "sigma2_beta"):
             genes.loc[genes["subset"].isin(rows["subset"]), f"{name}[{term}]"] = rows[name].to_numpy()
     return genes
+
+
+@documented(
+    key="The name of a result of `tl.cscore` or `tl.diff_cscore`.", subset="One level of `groupby`. By default, all."
+)
+def cscore_pairs(adata: AnnData, *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
+    """Return CS-CORE's matrices as one table, with each pair of different genes once.
+
+    Returns
+    -------
+    `subset`, `gene_1`, `gene_2`, and a column for each matrix.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cscore(adata, ["GOI", "MOD1", "NEG1"], layer="counts", depth_key="total_counts")
+    >>> len(cepip.get.cscore_pairs(adata))
+    3
+    """
+    stored = open_result(adata, key, (slots.CSCORE, slots.DIFF_CSCORE))
+    parts = []
+    for level in stored.subsets if subset is None else [stored.pick(subset)]:
+        matrices = {name: _matrix(stored, name, level) for name in _VALUES if name in stored.entry["matrices"]}
+        rows, columns = matrices["pval"].axes
+        # A column that is also a row counts only for the rows before it.
+        as_row = np.arange(columns.size) if stored.params.get("goi") is None else rows.get_indexer(columns)
+        first, second = np.nonzero((as_row < 0) | (as_row > np.arange(rows.size)[:, None]))
+        values = {name: matrix.to_numpy()[first, second] for name, matrix in matrices.items()}
+        parts.append(pd.DataFrame({"subset": level, "gene_1": rows[first], "gene_2": columns[second], **values}))
+    return pd.concat(parts, ignore_index=True)
 
 
 def _matrix(stored: Stored, value: str, subset: object | None) -> pd.DataFrame:

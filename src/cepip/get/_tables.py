@@ -187,7 +187,8 @@ associate = _getter(
     "associate",
     "associate",
     "Return a row per outcome.",
-    "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 predictor covariates coding status pval_adj",
+    "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 "
+    "predictor covariates coding status pval_adj",
     calls="cepip.tl.donor_shares(adata)\ncepip.tl.associate(adata, 'cognition')",
 )
 controls = _getter(

@@ -26,7 +26,7 @@ from ._settings import Rng, params_of, pick, seed_from
 
 @documented(
     gene_sets="Further sets to run the GOI against, by name, such as housekeeping genes.",
-    n_sets="The number of matched random sets.",
+    n_sets="The number of matched random sets to draw. A set that is drawn twice counts once.",
     pool_size="Each partner's stand-in is drawn from this many genes nearest to it in mean and detection.",
     alpha="A real relation's empirical p is at most this.",
     min_de="A real relation keeps at least this DE after the adjustment for depth.",

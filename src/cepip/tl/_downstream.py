@@ -1,8 +1,7 @@
 """From cells to donors: shares, and their association with outcomes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,22 +12,22 @@ from .._core.errors import CepipWarning, InputError, check_choice, listing
 from .._core.labels import GROUPS
 from .._core.steps.associate import AssociateStep, DonorVariables
 from .._core.steps.donor_shares import DonorSharesStep
+from .._core.steps.run import Table
 from .._docs import documented
-from .._io.donor_variables import DonorTable, DonorValues, code_outcome, match_donors
-from .._io.frames import as_floats, as_names, is_numeric
-from .._io.population import UNNAMED, expand_covariates
+from .._io.donor_variables import DonorTable, DonorValues, Totals, code_outcome
+from .._io.frames import as_names
+from .._io.population import UNNAMED, WHOLE, expand_covariates
 from ._later import LaterStep
 from ._messages import logger, warn
 from ._settings import params_of
-
-Totals = str | Mapping[Any, float] | pd.Series | pd.DataFrame | None
 
 _PREDICTORS = [*(f"{kind}_{group}" for kind in ("pct", "n") for group in GROUPS), "pct_module"]
 
 
 @documented(
     n_total="Each donor's denominator: a mapping or Series by donor, a column of `.obs`, or a DataFrame of donors ×\n"
-    "`groupby` levels. Donors without one are left out. By default, all of the donor's cells in the population,\n"
+    "`groupby` levels. Donors without one are left out, and those without cells get shares of 0.\n"
+    "By default, all of the donor's cells in the population,\n"
     "including those that `expressed_only` dropped."
 )
 def donor_shares(adata: AnnData, *, n_total: Totals = None, key: str = "cepip", copy: bool = False) -> AnnData | None:
@@ -47,43 +46,31 @@ def donor_shares(adata: AnnData, *, n_total: Totals = None, key: str = "cepip", 
     >>> shares = cepip.get.donor_shares(adata)[["donor", "pct_PostIP"]]
     """
     later = LaterStep("donor_shares", dict(locals()), ("donors",))
-    donors = DonorValues(later.stored)
-    for subset, run in later.runs.items() if n_total is not None else ():
-        table = run.tables["donors"]
-        totals = _read_totals(n_total, subset, donors)[table["donor"]]
-        if (short := totals < table["n_cells"]).any():
-            raise InputError(
-                f"`n_total` is below the number of analysed cells for the donors "
-                f"{listing(donors.donors[table['donor'][short]])}. Give each donor's whole number of cells."
-            )
-        if (missing := np.isnan(totals)).any():
-            warn(
-                [
-                    CepipWarning(
-                        f"Donors without `n_total` are left out: {listing(donors.donors[table['donor'][missing]])}."
-                    )
-                ]
-            )
-        run.tables["donors"] = {**table, "n_total": totals}
+    later.donor_labels = later.stored.donor_labels
+    by_donor = DonorValues(later.stored)
+    if n_total is not None:
+        totals, later.donor_labels = by_donor.totals(n_total)
+        for subset, run in later.runs.items():
+            run.tables["donors"] = _with_totals(run.tables["donors"], totals[subset], later.donor_labels, subset)
     return later.apply(DonorSharesStep(), n_total=n_total if n_total is None or isinstance(n_total, str) else UNNAMED)
 
 
-def _read_totals(n_total: Totals, subset: str, donors: DonorValues) -> Floats:
-    if isinstance(n_total, pd.DataFrame):
-        by_subset = n_total.rename(columns=str)
-        if subset not in by_subset.columns:
-            raise InputError(f"`n_total` needs a column for each subset, and has none for {subset!r}.")
-        n_total = by_subset[subset]
-    if isinstance(n_total, str):
-        values = donors.get(n_total, "n_total")
-    elif isinstance(n_total, Mapping | pd.Series):
-        given = pd.Series(n_total)
-        values = given.reset_index(drop=True).reindex(match_donors(given.index, donors.donors, "`n_total`"))
-    else:
-        raise InputError("`n_total` must say whose each total is. Pass a dict or a Series indexed by donor.")
-    if not is_numeric(values) or np.any(np.nan_to_num(as_floats(values), posinf=0.5) % 1):
-        raise InputError("`n_total` must hold whole numbers of cells.")
-    return as_floats(values)
+def _with_totals(counted: Table, totals: Floats, donors: pd.Index, subset: str) -> Table:
+    n_cells, (has_cells, left_out) = np.zeros(totals.size), np.zeros((2, totals.size), bool)
+    at = counted["donor"]
+    n_cells[at], has_cells[at], left_out[at] = counted["n_cells"], True, counted["left_out"]
+    if (short := totals < n_cells).any():
+        raise InputError(
+            f"`n_total` is below the number of analysed cells for the donors {listing(donors[short])}. "
+            "Give each donor's whole number of cells."
+        )
+    unmatched = {
+        "Donors without `n_total` are left out": has_cells & np.isnan(totals),
+        "Donors with `n_total` but no cells have shares of 0": ~has_cells & (totals > 0),
+    }
+    where = "" if subset == WHOLE else f"{subset!r}: "
+    warn(CepipWarning(f"{where}{text}: {listing(donors[which])}.") for text, which in unmatched.items() if which.any())
+    return {"donor": np.arange(totals.size), "n_total": totals, "left_out": left_out}
 
 
 @documented(

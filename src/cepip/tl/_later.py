@@ -30,6 +30,7 @@ class LaterStep:
         check_writable(self.stored.adata, self.stored.key, slots.FIT, copy=arguments["copy"])
         self.n_threads = thread_count(arguments.get("n_jobs"))
         self.runs = self.stored.runs(tables)
+        self.donor_labels = self.stored.all_donors
 
     def build(self, cls: type[Any], **others: Any) -> Any:
         """Build the step from the tool's arguments. Its curves are fitted as the main one was."""
@@ -58,7 +59,7 @@ class LaterStep:
             slots.FIT,
             outputs,
             {self.name: params},
-            donor_labels=stored.donor_labels,
+            donor_labels=self.donor_labels,
             earlier=stored,
             outdated=outdated_by([self.name]),
         )

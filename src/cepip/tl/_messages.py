@@ -14,12 +14,12 @@ from .._io.record import Outputs
 logger = logging.getLogger("cepip")
 
 _SUMMARY_LINES = {
-    "de": "{n_cells:,} cells, {n_donors} donors; k = {k}, DE = {de:.3f}, {n_trep:,} TREP cells",
+    "de": "{n_cells:,} cells; k = {k}, DE = {de:.3f}, {n_trep:,} TREP cells",
     "iprs": "IP at x = {ip_x:.3f} ({ip_x_low:.3f} to {ip_x_high:.3f}), y = {ip_y:.3f}; IPRS {iprs:.2f} ({iprs_tier})",
     "n_core": "core of {n_core:,} cells",
     "n_candidates": "{n_anchors:,} anchors and {n_candidates:,} candidates in the band",
     "n_module": "Module of {n_module:,} cells, after removing {n_removed:,} candidates",
-    "validate_de": "refit on the Module: DE = {validate_de:.3f}, {validate_agreement:.1%} of the anchors keep their label",
+    "validate_de": "Module refit: DE = {validate_de:.3f}, {validate_agreement:.1%} of anchors keep their label",
     "n_gois_screened": "screened {n_gois_screened:,} GOIs in {n_cells:,} cells; {n_gois_with_partners:,} have partners",
     "ip_x_boot_low": "bootstrap interval of the IP: x from {ip_x_boot_low:.3f} to {ip_x_boot_high:.3f}",
     "controls_verdict": "{controls_verdict}",

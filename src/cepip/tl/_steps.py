@@ -180,7 +180,7 @@ def validate(adata: AnnData, *, key: str = "cepip", n_jobs: int | None = None, c
     `None`, or the copy. With the default key, sets:
 
     - `.obsm["cepip"]`: `validate_group`.
-    - `.uns["cepip"]`: `validate_*` in the summary; the tables `validate_curve` and `validation`.
+    - `.uns["cepip"]`: `validate_*` in the summary; the tables `validate_curve`, `validate_prss` and `validation`.
 
     Examples
     --------

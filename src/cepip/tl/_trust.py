@@ -11,11 +11,17 @@ from ._settings import Rng, method_steps, seed_from
 _LEVEL = "The confidence level of the intervals."
 
 
-@documented(n_resamples="The number of resamples.", level=_LEVEL, min_donors="The fewest donors to resample.")
+@documented(
+    n_resamples="The number of resamples.",
+    level=_LEVEL,
+    min_donors="The fewest donors to resample.",
+    with_module="`False` leaves out `boot_module`, and so CMRF. That is much faster, and gives the same intervals.",
+)
 def stability(
     adata: AnnData,
     *,
     n_resamples: int = StabilityStep.n_resamples,
+    with_module: bool = StabilityStep.with_module,
     level: float = StabilityStep.level,
     min_donors: int = StabilityStep.min_donors,
     rng: Rng = 0,
@@ -46,7 +52,7 @@ def stability(
     """
     later = LaterStep("stability", dict(locals()))
     later.read_covariates()
-    names = ["fit", "inflection_point", *["skcs", "band", "cmrf"] * ("cmrf" in later.stored.steps)]
+    names = ["fit", "inflection_point", *["skcs", "band", "cmrf"] * (with_module and "cmrf" in later.stored.steps)]
     return later.apply(
         later.build(StabilityStep, method_steps=method_steps(later.stored.params, names), seed=seed_from(rng))
     )

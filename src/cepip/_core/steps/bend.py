@@ -1,4 +1,4 @@
-"""Does the slope change, and where?"""
+"""Whether the slope changes, and where."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -61,7 +61,7 @@ class BendStep:
         if donors.count and not by_donor:
             warnings = (
                 CepipWarning(
-                    f"With only {donors.count} donors, the bend is judged by their cells, and holds for these donors alone."
+                    f"With only {donors.count} donors, the bend is judged by their cells, and holds for them alone."
                 ),
             )
         return Output(summary=summary, status=OK, warnings=warnings)

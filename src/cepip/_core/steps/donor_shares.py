@@ -25,11 +25,11 @@ class DonorSharesStep:
 
     def __call__(self, run: Run, n_threads: int) -> Output:
         check_has_groups(run)
-        donors, totals = run.tables["donors"]["donor"], run.tables["donors"]["n_total"]
-        counts = np.bincount(4 * run.cells["donor"] + run.cells["group"], minlength=4 * (donors.max() + 1))
-        known = totals > 0
-        by_group = dict(zip(GROUPS, counts.reshape(-1, 4)[donors[known]].T, strict=True))
-        table = {"donor": donors[known], "n_total": totals[known].astype(np.int64)}
+        given = run.tables["donors"]
+        known = (given["n_total"] > 0) & ~given["left_out"]
+        counts = np.bincount(4 * run.cells["donor"] + run.cells["group"], minlength=4 * (given["donor"].max() + 1))
+        table = {"donor": given["donor"][known], "n_total": given["n_total"][known].astype(np.int64)}
+        by_group = dict(zip(GROUPS, counts.reshape(-1, 4)[table["donor"]].T, strict=True))
         for group in ("PostIP", "PreIP", "NMPost", "NMPre"):
             table |= {f"n_{group}": by_group[group], f"pct_{group}": 100 * by_group[group] / table["n_total"]}
         table["pct_module"] = 100 * (by_group["PostIP"] + by_group["PreIP"]) / table["n_total"]

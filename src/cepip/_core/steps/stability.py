@@ -28,6 +28,7 @@ class StabilityStep:
     n_resamples: int = 200
     level: float = 0.95
     min_donors: int = 5
+    with_module: bool = True
 
     def __post_init__(self) -> None:
         check_number("n_resamples", self.n_resamples, 2, whole=True)
@@ -57,12 +58,13 @@ class StabilityStep:
         shares = np.divide(*counts, out=np.full(counts.shape[1:], np.nan), where=counts[1] > 0)
         warnings = (CepipWarning(f"Only {share:.0%} of the resamples have an IP."),) if share < 0.9 else ()
         tables = {"resamples": {"resample": np.arange(self.n_resamples), **table}}
-        return Output(dict(zip(_SHARES, shares, strict=True)), summary, tables, OK, warnings)
+        names = _SHARES if self.with_module else _SHARES[:2]
+        return Output(dict(zip(names, shares, strict=False)), summary, tables, OK, warnings)
 
     def _resample(
         self, run: Run, by_donor: tuple[Ints, Ints] | None, number: int, *, n_threads: int
     ) -> tuple[Floats, Array]:
-        """Rerun the method once. Also counts, per cell, the draws with each label and those in which it could be had."""
+        """Rerun the method once. Also counts each cell's draws with each label, and those that got as far."""
         rng, n_cells = np.random.default_rng([self.seed, number]), run.cells["x"].size
         if by_donor is None:
             drawn, donors = np.sort(rng.integers(n_cells, size=n_cells)), {}

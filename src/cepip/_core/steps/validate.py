@@ -1,4 +1,4 @@
-"""Validation: does a refit on the Module label the anchors as the core's fit did?"""
+"""Validation: whether a refit on the Module labels the anchors as the core's fit did."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -35,6 +35,7 @@ class ValidateStep:
             summary=fit_summary(fit, "validate_") | {"validate_agreement": counts[::5].sum() / counts.sum()},
             tables={
                 "validate_curve": curve_table(fit.curve, run.cells["x"][module]),
+                "validate_prss": fit.curve.search,
                 "validation": {"original": np.repeat(names, 4), "refitted": np.tile(names, 4), "n_cells": counts},
             },
         )

@@ -1,0 +1,41 @@
+"""The method from 13,000 to 1.3 million cells, and over 100 levels."""
+
+from common import atlas_like, measure, report, seconds  # isort: skip
+
+import numpy as np
+
+import cepip
+from cepip._core.steps.run import Run, advance
+from cepip.tl._settings import method_steps, step_names
+
+
+def run(adata, **options):
+    return lambda: cepip.tl.cepip(adata, "x", "y", donor_key="donor", **options)
+
+
+run(atlas_like(5000))()
+before = None
+for n_cells, seeds in ((13_000, 5), (130_000, 5), (1_300_000, 2)):
+    times, removed = [], []
+    for seed in range(seeds):
+        adata = atlas_like(n_cells, seed=seed)
+        times.append(seconds(run(adata), 1))
+        removed.append(cepip.get.summary(adata).eval("n_removed / n_candidates")[0])
+    growth = f", {np.mean(times) / before:.1f}x the size before" if before else ""
+    report(f"{n_cells:,} cells ({np.mean(removed):.0%} of candidates removed)", f"{np.mean(times):.2f} s{growth}")
+    before = np.mean(times)
+
+adata = atlas_like(1_000_000, 1000)
+for label, options in (("two threads", {"n_jobs": 2}), ("without CMRF, one thread", {"cmrf": False})):
+    report(f"a million cells, 1,000 donors, {label}", "{:.1f} s, {:.2f} GB".format(*measure(run(adata, **options))))
+
+adata = atlas_like(100_000, 20)
+adata.obs["level"] = np.arange(adata.n_obs) % 100
+arrays = [
+    {"x": part["x"].to_numpy(), "y": part["y"].to_numpy(), "donor": part["donor"].to_numpy(int)}
+    for _, part in adata.obs.groupby("level")
+]
+steps = method_steps({}, step_names(skcs=True, cmrf=True))
+plain = seconds(lambda: [advance(Run(dict(cells)), steps, n_threads=1) for cells in arrays])
+grouped = seconds(run(adata, groupby="level"))
+report("100 levels of 1,000 cells", f"{grouped:.2f} s, {grouped / plain:.2f}x the same on arrays")

@@ -1,0 +1,107 @@
+"""What the commands do. Each returns the exit status."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+import anndata
+import matplotlib
+
+from .. import datasets, tl
+from .._core.errors import InputError
+from .._io.donor_table import read_donor_table
+from .._io.files import add_normalised_layer, read_file, write_file
+from .._io.stored import Stored
+from .._report import save_with
+from .._report.checks import run_cheap_checks
+from .._report.folder import our_files
+from .._report.prose import verdict
+from .parser import METHOD_OPTIONS
+
+_ANNOTATED = "05_annotated.h5ad"
+
+matplotlib.use("agg")
+
+
+def demo(options: Namespace) -> int:
+    """Analyse scanpy's bundled PBMCs, or the toy."""
+    our_files(options.out)
+    if options.toy:
+        adata = datasets.toy()
+        tl.cepip(adata, "GOI", donor_key="donor")
+        tl.donor_shares(adata)
+        tl.deg(adata)
+        tl.associate(adata, ["cognition", "pathology", "diagnosis"], covariates=["age", "sex"])
+    else:
+        import scanpy
+
+        adata = scanpy.datasets.pbmc68k_reduced()
+        tl.cepip(adata, "HLA-DRA", use_raw=True, expressed_only=True)
+    return _report(adata, options, run_cheap_checks(adata, "cepip", None))
+
+
+def run(options: Namespace) -> int:
+    """Analyse a file."""
+    _check_before_work(options)
+    settings = {name: value for name in METHOD_OPTIONS if (value := getattr(options, name)) is not None}
+    table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"])
+    adata = read_file(options.data, backed=options.backed)
+    if options.normalize:
+        source = {name: settings.pop(name) for name in ("layer", "use_raw") if name in settings}
+        settings["layer"] = add_normalised_layer(adata, options.depth_key, **source)
+    switches = {"skcs": options.skcs, "cmrf": options.skcs and options.cmrf, "check_values": options.check_values}
+    tl.cepip(adata, options.goi, **settings, **switches)
+    if options.donor_key:
+        tl.donor_shares(adata)
+    if options.outcomes:
+        covariates = options.donor_covariates
+        tl.associate(adata, options.outcomes, covariates=covariates, donor_table=table, min_donors=options.min_donors)
+    if options.deg:
+        tl.deg(adata, unit=options.deg, n_jobs=options.n_jobs)
+    notes = run_cheap_checks(adata, "cepip", options.n_jobs) if options.checks else []
+    return _report(adata, options, notes, {_ANNOTATED: lambda path: write_file(adata, path)} if options.h5ad else {})
+
+
+def _check_before_work(options: Namespace) -> None:
+    our_files(options.out)
+    if options.data.resolve() == (options.out / _ANNOTATED).resolve():
+        raise InputError("The results would replace the input file. Choose another --out.")
+    if (options.outcomes or options.deg == "donor") and not options.donor_key:
+        raise InputError("--outcomes and --deg donor need --donor-key.")
+    if (options.donor_table or options.donor_covariates) and not options.outcomes:
+        raise InputError("--donor-table and --donor-covariates need --outcomes.")
+    if options.depth_key and not options.normalize:
+        raise InputError("--depth-key needs --normalize.")
+    if options.normalize and (options.backed or options.use_raw):
+        raise InputError("--normalize works on .X or a layer in memory. Leave out --backed and --use-raw.")
+
+
+def _report(
+    adata: anndata.AnnData,
+    options: Namespace,
+    notes: list[str],
+    files: dict[str, Callable[[Path], object]] | None = None,
+) -> int:
+    path = save_with(adata, options.out, figures=options.figures, notes=notes, extra_files=files)
+    stored = Stored(adata, "cepip")
+    for subset in stored.subsets:
+        print(f"{subset}: " * (stored.params["groupby"] is not None) + verdict(stored, subset).splitlines()[0])
+    print(f"Report: {path}")
+    return 0
+
+
+def reproduce(options: Namespace) -> int:
+    """Rerun a published analysis. The status is 1 if a value differs for no known reason."""
+    from .._reproduce import compare, output, prostate, seaad
+
+    our_files(options.out)
+    if options.study == "seaad":
+        check = seaad.reproduce_seaad(options.data, options.out, deg=options.deg, figures=options.figures)
+        failing = [compare.DIFFERENT]
+    else:
+        check = prostate.reproduce_prostate(options.data, options.out, figures=options.figures)
+        failing = [compare.DIFFERENT, compare.NOT_RUN]
+    for (status, note), count in check.value_counts(["status", "note"]).items():
+        print(f"{count:4} {status}{f': {note}' if note else ''}")
+    print(f"Check table: {output.save_check(check, options.out)}")
+    return int((check["status"].isin(failing) & ~check["note"].str.startswith("agrees")).any())

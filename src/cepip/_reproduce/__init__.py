@@ -1,0 +1,1 @@
+"""Rerunning the papers' analyses, and comparing them with the published values."""

@@ -1,0 +1,134 @@
+"""Plots of CS-CORE."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .. import get
+from .._core.errors import AnalysisError, MissingError, listing
+from .._core.labels import NAVY
+from .._docs import documented
+from .._io import slots
+from .._io.frames import as_names
+from .._io.stored import Stored
+from ._canvas import INK, colorbar, describe, draw_one, name_ticks
+from ._layers import Cells
+from ._view import View
+
+_MAX_NAMED = 60
+_TOP_OF_GOI = 40
+
+
+@documented(
+    genes="The genes to show. By default all or, for a run with `goi`, the 40 with the largest test statistics.",
+    against="The key of another run, such as one without covariates. Plots this run's estimates against its.",
+)
+def cscore(
+    adata: AnnData,
+    genes: Sequence[str] | None = None,
+    *,
+    against: str | None = None,
+    key: str = "cscore",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot co-expression as a clustered heatmap, or compare two runs pair by pair.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> options = dict(n_genes=20, layer="counts", depth_key="total_counts")
+    >>> cepip.tl.cscore(adata, **options)
+    >>> cepip.tl.cscore(adata, covariates="diagnosis", key_added="adjusted", **options)
+    >>> cepip.pl.cscore(adata)
+    >>> cepip.pl.cscore(adata, key="adjusted", against="cscore")
+    """
+    view = View(Stored(adata, key, slots.CSCORE), subset)
+    names = None if genes is None else as_names(genes, "genes")
+    if against is not None:
+        return draw_one(partial(_compare, names, View(Stored(adata, against, slots.CSCORE), subset)), view, ax, show)
+    height = 6.6 if view.params["goi"] is None else min(2 + 0.2 * len(view.params["goi"]), 9)
+    return draw_one(partial(_heatmap, names), view, ax, show, (7.2, height))
+
+
+def _estimates(view: View, genes: list[str] | None) -> pd.DataFrame:
+    view.need(slots.CSCORE)
+    est = get.cscore(view.stored.adata, key=view.stored.key, subset=view.subset)
+    if genes is not None:
+        if unknown := [gene for gene in genes if gene not in est.columns]:
+            raise MissingError(
+                f"The result {view.stored.key!r} lacks {listing(unknown)}. Run `cepip.tl.cscore` with them."
+            )
+        est = est.loc[est.index.isin(genes) | (view.params["goi"] is not None), est.columns.isin(genes)]
+    return est
+
+
+def _adjustment(view: View) -> str:
+    return f"adjusted for {', '.join(view.params['covariates'])}" if view.params["covariates"] else "no covariates"
+
+
+def _heatmap(genes: list[str] | None, ax: Axes, view: View) -> None:
+    from scipy.cluster.hierarchy import leaves_list, linkage
+    from scipy.spatial.distance import squareform
+
+    est = _estimates(view, genes)
+    if is_square := view.params["goi"] is None:
+        known = est.notna().sum(axis=1).to_numpy() > 1
+        est = est.loc[known, known]
+    elif genes is None:
+        strength = get.cscore(view.stored.adata, "test_stat", key=view.stored.key, subset=view.subset).abs().max()
+        est = est.iloc[:, np.argsort(-strength.fillna(0).to_numpy(), kind="stable")[:_TOP_OF_GOI]]
+    if est.shape[1] < 2:
+        raise AnalysisError("fewer than two genes have estimates.")
+    values = np.nan_to_num(est.to_numpy())
+    order = leaves_list(linkage(squareform(1 - values, checks=False) if is_square else values.T, "average"))
+    est = est.iloc[order if is_square else slice(None), order]
+    colorbar(ax, ax.imshow(est, "RdBu_r", vmin=-1, vmax=1, aspect="auto"), "CS-CORE estimate")
+    for axis, labels, turn in ((ax.xaxis, est.columns, 90), (ax.yaxis, est.index, 0)):
+        labels = labels if len(labels) <= _MAX_NAMED else []
+        name_ticks(axis, range(len(labels)), labels, rotation=turn, size=6.5)
+    describe(
+        ax, view, "Co-expression", f"{est.shape[1]:,} genes, {view.summary['n_cells']:,.0f} cells; {_adjustment(view)}"
+    )
+
+
+def _pairs(view: View, genes: list[str] | None) -> pd.Series:
+    """Return the estimates by pair of names, in either order."""
+    shown = _estimates(view, genes)
+    pairs = get.cscore_pairs(view.stored.adata, key=view.stored.key, subset=view.subset).dropna(subset="est")
+    pairs = pairs[pairs["gene_1"].isin(shown.index) & pairs["gene_2"].isin(shown.columns)]
+    first, second = pairs["gene_1"], pairs["gene_2"]
+    est = pairs["est"].set_axis(
+        pd.MultiIndex.from_arrays([first.where(first < second, second), second.where(first < second, first)])
+    )
+    return est[~est.index.duplicated()]
+
+
+def _compare(genes: list[str] | None, other: View, ax: Axes, view: View) -> None:
+    own, theirs = (_pairs(run, genes) for run in (view, other))
+    shared = own.index.intersection(theirs.index)
+    if shared.empty:
+        raise AnalysisError("the two runs have no pair of genes in common.")
+    x, y = theirs[shared].to_numpy(), own[shared].to_numpy()
+    Cells(ax, view, x, y).add(np.ones(x.size, bool), "Pairs", NAVY)
+    ax.axline((0, 0), slope=1, color=INK, ls="--", lw=0.8)
+    ax.set_box_aspect(1)
+    text = f"{x.size:,} pairs; median absolute change {np.median(np.abs(y - x)):.3f}"
+    describe(
+        ax,
+        view,
+        "CS-CORE estimates of two runs",
+        text,
+        x=f"{other.stored.key}: {_adjustment(other)}",
+        y=f"{view.stored.key}: {_adjustment(view)}",
+    )

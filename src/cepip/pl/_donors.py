@@ -1,0 +1,160 @@
+"""Plots of donors."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._core.errors import AnalysisError
+from .._core.labels import NAVY, RED
+from .._docs import documented
+from .._io.donor_variables import DonorValues, code_outcome
+from ._canvas import INK, SMALL, describe, draw_one, legend, name_ticks, p_text
+from ._view import View
+
+_MAX_NAMED_DONORS = 100
+_SHARE = "Post-IP Module cells (% of the donor's cells)"
+
+
+@documented(outcome="An outcome of :func:`cepip.tl.associate`, or a column of `.obs`, to plot against the share.")
+def donor(
+    adata: AnnData,
+    outcome: str | None = None,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot each donor's percentage of Post-IP Module cells, or an outcome against it.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.donor_shares(adata)
+    >>> cepip.pl.donor(adata, "cognition")
+    """
+    view = View.of(adata, key, subset, "donor_shares")
+    if outcome is not None:
+        return draw_one(partial(_outcome, outcome), view, ax, show, (5.2, 4.4))
+    n_donors = len(view.table("donor_shares"))
+    return draw_one(_shares, view, ax, show, (5.2, 1.6 + 0.14 * n_donors if n_donors <= _MAX_NAMED_DONORS else 6))
+
+
+def _shares(ax: Axes, view: View) -> None:
+    view.need("donor_shares")
+    shares = view.table("donor_shares").sort_values("pct_PostIP", kind="stable")
+    is_named = len(shares) <= _MAX_NAMED_DONORS
+    ax.barh(
+        np.arange(len(shares)),
+        shares["pct_PostIP"],
+        0.8 if is_named else 1,
+        color=view.stored.colors("group")["PostIP"],
+        lw=0,
+    )
+    name_ticks(ax.yaxis, range(len(shares) * is_named), shares["donor"] if is_named else (), size=7)
+    ax.set_ylim(-0.7, len(shares) - 0.3)
+    text = f"{len(shares):,} donors, median {shares['pct_PostIP'].median():.1f}%"
+    describe(ax, view, f"Donor shares for {view.x_name}", text, x=_SHARE, y=view.params["donor_key"])
+
+
+def _outcome(name: str, ax: Axes, view: View) -> None:
+    import seaborn
+    from scipy.stats import pearsonr
+
+    view.need("donor_shares")
+    shares = view.table("donor_shares").set_index("donor")["pct_PostIP"]
+    if name in view.params.get("associate", {}).get("outcomes", ()):
+        values = view.table("outcomes").query("outcome == @name").set_index("donor")["value"]
+        coding = view.table("associate").set_index("outcome").loc[name, "coding"]
+    else:
+        donors = DonorValues(view.stored)
+        numbers, coding = code_outcome(donors.get(name, "outcome"), name)
+        values = pd.Series(numbers, donors.donors)
+    points = pd.DataFrame({"x": shares, "y": values.reindex(shares.index)}).dropna()
+    if len(points) < 3 or points.nunique().min() < 2:
+        raise AnalysisError(f"{name} or the share does not vary over at least 3 donors.")
+    color = view.stored.colors("group")["PostIP"]
+    seaborn.regplot(
+        points, x="x", y="y", ax=ax, seed=0, color=NAVY, scatter_kws={"color": color, "s": 22}, line_kws={"lw": 1.4}
+    )
+    result = pearsonr(points["x"], points["y"])
+    text = f"{len(points):,} donors; unadjusted Pearson r = {result.statistic:.2f}, {p_text(result.pvalue)}"
+    describe(
+        ax, view, f"Outcome and the share for {view.x_name}", text, x=_SHARE, y=f"{name} ({coding})" if coding else name
+    )
+
+
+@documented()
+def associate(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot each outcome's standardised coefficient, with its 95% interval.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.donor_shares(adata)
+    >>> cepip.tl.associate(adata, ["cognition", "pathology"], covariates="age")
+    >>> cepip.pl.associate(adata)
+    """
+    view = View.of(adata, key, subset, "associate")
+    return draw_one(_forest, view, ax, show, (6.6, 2 + 0.34 * len(view.table("associate"))))
+
+
+def _forest(ax: Axes, view: View) -> None:
+    rows, settings = view.table("associate"), view.params["associate"]
+    if rows["pval"].isna().all():
+        raise AnalysisError(rows["status"][0])
+    ax.axvline(0, color=INK, lw=0.8)
+    ax.hlines(rows.index, rows["ci_low"], rows["ci_high"], color=INK, lw=1.2)
+    for label, part, color in (
+        ("FDR < 0.05", rows[rows["pval_adj"] < 0.05], RED),
+        ("FDR ≥ 0.05", rows[rows["pval_adj"] >= 0.05], "white"),
+    ):
+        ax.scatter(
+            part["beta_std"],
+            part.index,
+            20 + 220 * part["delta_r2"],
+            color,
+            edgecolors=INK,
+            zorder=3,
+            label=f"{label} ({len(part)})",
+        )
+    for place, row in rows.iterrows():
+        text = (
+            f"not tested (n = {row['n']})"
+            if np.isnan(row["pval"])
+            else f"ΔR² {row['delta_r2']:.2f}, FDR {row['pval_adj']:.2g}"
+        )
+        ax.annotate(text, (1.02, place), xycoords=ax.get_yaxis_transform(), va="center", size=SMALL)
+    name_ticks(ax.yaxis, rows.index, rows["outcome"])
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    text = f"adjusted for {', '.join(settings['covariates'])}" if settings["covariates"] else "no covariates"
+    describe(
+        ax,
+        view,
+        f"Outcomes on {settings['predictor']} of {view.x_name}",
+        f"{text}; marker size shows ΔR²",
+        x="standardised beta, 95% interval",
+    )
+    legend(ax)

@@ -1,0 +1,205 @@
+"""Plots in which each point is a gene."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._core.errors import AnalysisError, MissingError, check_choice
+from .._core.labels import GREY, NAVY, RED
+from .._core.steps.run import OK
+from .._docs import documented
+from .._io import slots
+from .._io.frames import did_you_mean
+from .._io.stored import Stored, open_screen
+from ._canvas import INK, colorbar, describe, draw_one, label_points, legend
+from ._view import View
+
+_THRESHOLD = {"color": INK, "ls": "--", "lw": 0.7}
+_MAX_LABELS = 20
+
+
+def _minus_log10(p: pd.Series) -> pd.Series:
+    """Floor zeros at the least p that is not zero."""
+    return -np.log10(p.clip(lower=p[p > 0].min() if (p > 0).any() else 1e-300))
+
+
+def _points(ax: Axes, x: pd.Series, y: pd.Series, label: str, color: str, size: float) -> None:
+    ax.scatter(x, y, size, color, lw=0, alpha=0.85, label=f"{label} ({len(x):,})", rasterized=len(x) > 2000, zorder=2)
+
+
+@documented(
+    goi="The GOI. By default, the one that ranks first.",
+    key='By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.',
+)
+def screen(
+    adata: AnnData,
+    goi: str | None = None,
+    *,
+    key: str | None = None,
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot Kendall's against Spearman's correlation for the genes that pass a GOI's Spearman threshold.
+
+    For a CS-CORE screen, the axes are the estimate and its adjusted p.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata)
+    >>> cepip.pl.screen(adata, "GOI")
+    """
+    return draw_one(partial(_screen, goi), View(open_screen(adata, key), subset), ax, show, (5.8, 5))
+
+
+def _screen(goi: str | None, ax: Axes, view: View) -> None:
+    ranking, settings = view.table("ranking"), view.params.get("screen") or view.params
+    if ranking.empty:
+        raise AnalysisError(view.reason(view.stored.kind))
+    goi = ranking["goi"][0] if goi is None else goi
+    if not (ranking["goi"] == goi).any():
+        raise MissingError(
+            f"{goi!r} was not screened.{did_you_mean(goi, ranking['goi'])} Run `cepip.tl.screen` for it."
+        )
+    pairs = view.table("screen").query("goi == @goi")
+    if pairs.empty:
+        raise AnalysisError(f"{goi}: {ranking.query('goi == @goi')['status'].iloc[0]}.")
+    if settings["method"] == "rank":
+        x, y, names = pairs["rs"], pairs["tau"], ("Spearman rs", "Kendall tau-b")
+        limits, text = (settings["rs"], settings["tau"]), "rs ≥ {rs:g}, tau ≥ {tau:g}".format_map(settings)
+    else:
+        x, y, names = pairs["est"], _minus_log10(pairs["pval_adj"]), ("CS-CORE estimate", "−log10 adjusted p")
+        limits, text = (
+            (settings["min_est"], -np.log10(settings["fdr"])),
+            "estimate ≥ {min_est:g}, FDR < {fdr:g}".format_map(settings),
+        )
+    passes = pairs["is_partner"]
+    _points(ax, x[passes], y[passes], "Partners", RED, 24)
+    _points(ax, x[~passes], y[~passes], "Not partners", GREY, 18)
+    for sign in np.unique(np.where(x < 0, -1, 1)):
+        ax.axvline(sign * limits[0], **_THRESHOLD)
+        ax.axhline(limits[1] * (sign if settings["method"] == "rank" else 1), **_THRESHOLD)
+    ax.margins(0.08)
+    named = x[passes].abs().nlargest(_MAX_LABELS).index
+    label_points(ax, x[named].to_numpy(), y[named].to_numpy(), pairs["partner"][named], split=0)
+    describe(
+        ax,
+        view,
+        f"Partners of {goi}",
+        f"{passes.sum():,} of {len(pairs):,} genes pass both: {text}",
+        x=names[0],
+        y=names[1],
+    )
+    legend(ax)
+
+
+@documented(contrast="The contrast. By default, the first.")
+def deg(
+    adata: AnnData,
+    contrast: str | None = None,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot one contrast as a volcano, with its ten top genes named.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.deg(adata)
+    >>> cepip.pl.deg(adata, "PostIP_vs_PreIP")
+    """
+    view = View.of(adata, key, subset, "deg")
+    contrasts = view.params["deg"]["contrasts"]
+    check_choice("contrast", contrast := contrast or contrasts[0], contrasts)
+    return draw_one(partial(_volcano, contrast), view, ax, show, (5.8, 5))
+
+
+def _volcano(contrast: str, ax: Axes, view: View) -> None:
+    about, settings = view.table("deg_contrasts").set_index("contrast").loc[contrast], view.params["deg"]
+    if about["status"] != OK:
+        raise AnalysisError(f"{contrast}: {about['status']}")
+    genes = view.table("deg").query("contrast == @contrast").dropna(subset="pval_adj")
+    x, y, significant = genes["log2fc"], _minus_log10(genes["pval_adj"]), genes["significant"]
+    first, second = contrast.split("_vs_")
+    _points(ax, x[~significant], y[~significant], "Not significant", GREY, 7)
+    for name, side, color in ((first, x > 0, RED), (second, x < 0, NAVY)):
+        _points(ax, x[significant & side], y[significant & side], f"Higher in {name}", color, 12)
+    for sign in (-1, 1):
+        ax.axvline(sign * settings["lfc"], **_THRESHOLD)
+    ax.axhline(-np.log10(max(settings["fdr"], 1e-300)), **_THRESHOLD)
+    ax.margins(0.05)
+    top = genes.index[significant][:10] if significant.any() else genes.index[:10]
+    label_points(ax, x[top].to_numpy(), y[top].to_numpy(), genes["gene"][top], split=0)
+    unit = f"{about['n_paired_donors']} paired donors" if settings["unit"] == "donor" else "by cell"
+    text = f"{about['n_first']:,} against {about['n_second']:,} cells, {unit}; {len(genes):,} genes"
+    describe(ax, view, f"{first} against {second} of {view.x_name}", text, x="log2 fold change", y="−log10 adjusted p")
+    legend(ax)
+
+
+@documented()
+def scan(
+    adata: AnnData,
+    *,
+    key: str = "cepip_scan",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot each GOI's deviance explained against its number of partners, coloured by IPRS.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata, donor_key="donor")
+    >>> cepip.tl.scan(adata, cmrf=False)
+    >>> cepip.pl.scan(adata)
+    """
+    return draw_one(_scan, View(Stored(adata, key, slots.SCAN), subset), ax, show, (6, 4.8))
+
+
+def _scan(ax: Axes, view: View) -> None:
+    view.need(slots.SCAN)
+    gois = view.table("scan").dropna(subset="de")
+    with_ip, without = gois[gois["iprs"].notna()], gois[gois["iprs"].isna()]
+    points = ax.scatter(
+        with_ip["n_partners"],
+        with_ip["de"],
+        26,
+        with_ip["iprs"],
+        vmin=0,
+        vmax=1,
+        lw=0,
+        zorder=2,
+        label=f"With an IP ({len(with_ip):,})",
+    )
+    _points(ax, without["n_partners"], without["de"], "Without", GREY, 20)
+    colorbar(ax, points, "IPRS")
+    ax.margins(0.08)
+    ax.locator_params("x", integer=True, min_n_ticks=1)
+    top = gois.nlargest(15, "de")
+    label_points(ax, top["n_partners"].to_numpy(), top["de"].to_numpy(), top["goi"], split=-np.inf)
+    describe(ax, view, "Scan", f"{len(gois):,} GOIs", x="positive partners", y="deviance explained")
+    legend(ax)

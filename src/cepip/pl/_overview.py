@@ -1,0 +1,47 @@
+"""The whole method in one figure."""
+
+from functools import partial
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._docs import documented
+from ._band import candidates_panel, final_panel, gated_panel
+from ._canvas import PANEL_DOC, Panel, draw_panels
+from ._curves import core_panel, residual_panel
+from ._scores import module_panel
+from ._view import View
+
+
+@documented(panel=PANEL_DOC)
+def overview(
+    adata: AnnData,
+    *,
+    panel: str | None = None,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure | Axes | None:
+    """Plot the whole method in six panels.
+
+    A: the core and its curve. B: the residuals and the IP. C: the band. D: after the gate. E: the Module. F: the
+    classes on the ranked scores. Without a band, C says why, and the panels after it are left out.
+
+    Returns
+    -------
+    The figure, or one panel's axes, unless it is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.overview(adata)
+    """
+    view = View.of(adata, key, subset)
+    panels: dict[str, Panel] = {"A": core_panel, "B": partial(residual_panel, binned=True), "C": candidates_panel}
+    if panel is not None or not view.reason("band"):
+        panels |= {"D": gated_panel, "E": final_panel, "F": module_panel}
+    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show)

@@ -1,0 +1,102 @@
+"""Plots of the per-cell Spearman and Kendall scores."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.legend import Legend
+
+from .._core.labels import EXCLUDED, GREEN
+from .._core.ranks import rank
+from .._docs import documented
+from ._canvas import SMALL, describe, draw_one, enlarge_keys, legend, legend_style
+from ._layers import Cells
+from ._view import View
+
+
+@documented()
+def pitcher(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot each cell's Kendall score against its Spearman score, with the gates of the core.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.pitcher(adata)
+    """
+    return draw_one(_pitcher, View.of(adata, key, subset, "skcs"), ax, show)
+
+
+def _pitcher(ax: Axes, view: View) -> None:
+    view.need("fit")
+    Cells(ax, view, view["s_score"], view["k_score"]).core()
+    _gates(ax, view, view.params["s_min"], view.params["k_min"])
+    text = "core of {n_core:,.0f} cells; Spearman {rho:.3f}, Kendall {tau:.3f}".format_map(view.summary)
+    describe(ax, view, f"SKCS of {view.x_name}", text, x="Spearman score S", y="Kendall score K")
+    legend(ax)
+
+
+def _gates(ax: Axes, view: View, s: float, k: float) -> None:
+    ax.axvline(s, color=GREEN, ls="--", lw=1, zorder=3, label=f"Gate: S > {view.params['s_min']:g}")
+    ax.axhline(k, color=GREEN, ls="-.", lw=1, zorder=3, label=f"Gate: K > {view.params['k_min']:g}")
+
+
+@documented()
+def module(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot the final classes on the ranks of the two scores.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.module(adata)
+    """
+    return draw_one(module_panel, View.of(adata, key, subset, "cmrf"), ax, show)
+
+
+def module_panel(ax: Axes, view: View) -> None:
+    """Draw the classes on the ranked scores."""
+    view.need("cmrf")
+    s, k = view["s_score"], view["k_score"]
+    cells = Cells(ax, view, *(rank(score).average / (s.size + 1) for score in (s, k)))
+    cells.module()
+    n_module = len(ax.get_legend_handles_labels()[0])
+    cells.original_only()
+    cells.add(view["cell_class"] == EXCLUDED, "Excluded", view.class_colors["Excluded"], z=1)
+    _gates(
+        ax,
+        view,
+        *((np.sum(score <= view.params[name]) + 0.5) / (s.size + 1) for score, name in ((s, "s_min"), (k, "k_min"))),
+    )
+    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    text = "{n_module:,.0f} of {n_cells:,.0f} cells".format_map(view.summary)
+    describe(ax, view, f"Module of {view.x_name}", text, x="rank of the Spearman score", y="rank of the Kendall score")
+    handles, labels = ax.get_legend_handles_labels()
+    heading = {"title_fontproperties": {"size": SMALL, "weight": "bold"}, "alignment": "left"}
+    inside = Legend(ax, handles[:n_module], labels[:n_module], title="Module", **heading, **legend_style(0.22))
+    ax.add_artist(inside).set_clip_on(False)
+    enlarge_keys(inside)
+    enlarge_keys(ax.legend(handles[n_module:], labels[n_module:], title="Non-Module", **heading, **legend_style(0.78)))

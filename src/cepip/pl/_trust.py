@@ -1,0 +1,196 @@
+"""Plots of the checks of trust."""
+
+from functools import partial
+
+import numpy as np
+from anndata import AnnData
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._core.errors import AnalysisError
+from .._core.labels import GREY, NAVY, RED
+from .._docs import documented
+from . import _layers as layers
+from ._canvas import PANEL_DOC, Panel, colorbar, describe, draw_one, draw_panels, legend, p_text
+from ._view import View
+
+
+@documented(panel=PANEL_DOC)
+def stability(
+    adata: AnnData,
+    *,
+    panel: str | None = None,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure | Axes | None:
+    """Plot the bootstrap.
+
+    A and B: the IP on each axis. C: DE. D: IPRS. E and F: how often each cell was Post-IP, and in the Module or,
+    if the resamples had none, TREP.
+
+    Returns
+    -------
+    The figure, or one panel's axes, unless it is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor", cmrf=False)
+    >>> cepip.tl.stability(adata, n_resamples=20)
+    >>> cepip.pl.stability(adata)
+    """
+    view = View.of(adata, key, subset, "stability")
+    with_module = "cmrf" in view.stored.steps and "boot_module" in view.stored.cell_values
+    panels: dict[str, Panel] = {
+        "A": partial(_resampled, "ip_x", "IP on x", view.x_name),
+        "B": partial(_resampled, "ip_y", "IP on y", view.y_name if view.has_ip else ""),
+        "C": partial(_resampled, "de", "Deviance explained", "DE"),
+        "D": partial(_resampled, "iprs", "Reliability score", "IPRS"),
+        "E": partial(_cell_shares, "boot_post_ip", "Post-IP"),
+        "F": partial(_cell_shares, *(("boot_module", "In the Module") if with_module else ("boot_trep", "TREP"))),
+    }
+    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show)
+
+
+def _resampled(name: str, title: str, axis: str, ax: Axes, view: View) -> None:
+    view.need("stability")
+    values, summary = view.table("resamples")[name], view.summary
+    low, high = summary[f"{name}_boot_low"], summary[f"{name}_boot_high"]
+    if np.isnan(low):
+        raise AnalysisError("too few resamples have an IP.")
+    ax.hist(values.dropna(), 25, color=GREY, label=f"Resamples ({values.count()} of {len(values)})")
+    ax.axvspan(
+        low, high, color=NAVY, alpha=0.1, lw=0, zorder=0, label=f"{view.params['stability']['level']:.0%} interval"
+    )
+    ax.axvline(summary[name], color=RED, label="Estimate")
+    for end in ("low", "high") if f"{name}_low" in summary else ():
+        ax.axvline(
+            summary[f"{name}_{end}"], color=RED, ls=":", lw=1, label="Analytic interval" if end == "low" else None
+        )
+    describe(
+        ax,
+        view,
+        title,
+        f"{summary[name]:.3f} ({low:.3f} to {high:.3f}), resampling {summary['boot_unit']}s",
+        x=axis,
+        y="resamples",
+    )
+    legend(ax)
+
+
+def _cell_shares(name: str, title: str, ax: Axes, view: View) -> None:
+    view.need("stability")
+    cells, shares = layers.Cells(ax, view, view["x"], view["y"]), view[name]
+    shown = cells.visible(~np.isnan(shares))
+    points = ax.scatter(
+        view["x"][shown], view["y"][shown], cells.size, shares[shown], vmin=0, vmax=1, lw=0, rasterized=True
+    )
+    colorbar(ax, points, "share of draws")
+    text = f"{np.sum((shares > 0.1) & (shares < 0.9)):,} of {shares.size:,} cells lie between 0.1 and 0.9"
+    describe(ax, view, title, text, x=view.x_name, y=view.y_name)
+
+
+@documented()
+def controls(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot the real deviance explained against that of the matched and the named gene sets.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.controls(adata, n_sets=19)
+    >>> cepip.pl.controls(adata)
+    """
+    return draw_one(_controls, View.of(adata, key, subset, "controls"), ax, show, (5.6, 4.6))
+
+
+def _controls(ax: Axes, view: View) -> None:
+    view.need("controls")
+    sets, summary = view.table("controls").dropna(subset="de"), view.summary
+    matched, adjusted = sets.query("kind == 'matched'")["de"], summary["controls_de_depth_adjusted"]
+    span = min(sets["de"].min(), adjusted, 0), max(sets["de"].max(), adjusted, 0.1)
+    ax.hist(matched, 50, range=span, color=GREY, label=f"Matched sets ({len(matched)})")
+    ax.axvline(summary["de"], color=RED, lw=2, label=f"Partners: {summary['de']:.3f}")
+    ax.axvline(adjusted, color=RED, ls="--", lw=1.2, label=f"Adjusted for depth: {adjusted:.3f}")
+    named = sets.query("kind == 'named'")
+    for name, de, color in zip(
+        named["set"], named["de"], colormaps["viridis"](np.linspace(0.15, 0.85, len(named))), strict=True
+    ):
+        ax.axvline(de, color=color, ls="-.", lw=1.2, label=f"Set {name}: {de:.3f}")
+    text = summary["controls_verdict"] + (f" ({p_text(summary['controls_pval'])})" if len(matched) else "")
+    describe(ax, view, f"Controls for {view.x_name}", text, x="deviance explained", y="gene sets")
+    legend(ax)
+
+
+@documented()
+def bend(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot the two-segment fit and its break, beside the curve and the IP.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.bend(adata)
+    >>> cepip.pl.bend(adata)
+    """
+    return draw_one(_bend, View.of(adata, key, subset, "bend"), ax, show)
+
+
+def _bend(ax: Axes, view: View) -> None:
+    view.need("bend")
+    summary, curve = view.summary, view.table("curve")
+    layers.Cells(ax, view, view["x"], view["y"]).background(np.ones(view["x"].size, bool), "Cells")
+    layers.curve(ax, curve)
+    x = np.array([curve["x"].min(), summary["bend_x"], curve["x"].max()])
+    slopes = [summary["bend_slope_below"], 0, summary["bend_slope_above"]]
+    ax.plot(
+        x,
+        summary["bend_y"] + slopes * (x - x[1]),
+        "o-",
+        color=RED,
+        markevery=[1],
+        ms=5,
+        zorder=3.3,
+        label="Two segments",
+    )
+    ax.axvspan(
+        summary["bend_x_low"],
+        summary["bend_x_high"],
+        color=RED,
+        alpha=0.12,
+        lw=0,
+        zorder=0,
+        label="Interval of the break",
+    )
+    if view.has_ip:
+        layers.ip_lines(ax, summary["ip_x"])
+    describe(ax, view, "Bend", summary["bend_verdict"], x=view.x_name, y=view.y_name)
+    legend(ax)

@@ -1,0 +1,121 @@
+"""CS-CORE through AnnData."""
+
+import json
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import cepip
+
+from support import PARTNERS, SHARED, assert_same_table, needs_shared, quietly, refused, reloaded
+
+COUNTS = {"layer": "counts", "depth_key": "total_counts"}
+GENES = ["NEG1", "GOI", "HK1", "MOD2", "MOD1"]
+
+
+@needs_shared
+@pytest.mark.parametrize("number", range(7))
+def test_published_is_rs(number):
+    folder = SHARED / "real" / "cscore"
+    setting, adata = (
+        json.loads((folder / "index.json").read_text())["settings"][number],
+        ad.read_h5ad(folder / "data.h5ad"),
+    )
+    options = {name: setting[name] for name in ("covariates", "covariate_level", "n_iter", "eps")}
+    adjust = [name for name, on in setting["adjust_setting"].items() if on]
+    with quietly():
+        cepip.tl.cscore(adata, depth_key="total_counts", method="published", adjust=adjust, **options)
+    with np.load(folder / setting["file"]) as expected:
+        for ours, theirs in (("est", "est"), ("test_stat", "test_stat"), ("pval", "p_value")):
+            assert_allclose(cepip.get.cscore(adata, ours), expected[theirs], rtol=1e-8, atol=1e-8)
+        genes = cepip.get.cscore_genes(adata)
+        means = genes.filter(like="mu_beta").dropna(axis=1).T
+        assert np.all(np.abs(means - expected["mu_beta"]) <= 1e-8 * np.abs(expected["mu_beta"]).max(axis=0))
+    assert genes["gene"][genes["invalid_variance"]].tolist() == setting["negative_variance_genes"]
+
+
+def test_genes_keep_the_order_given_and_survive_subsetting(toy, tmp_path):
+    cepip.tl.cscore(toy, GENES, covariates=["sex", "age"], **COUNTS)
+    est = cepip.get.cscore(toy)
+    assert list(est.index) == list(est.columns) == GENES
+    assert est.loc["MOD1", "MOD2"] > 0.7 > 0.1 > abs(est.loc["HK1", "GOI"])
+    other = cepip.tl.cscore(toy, sorted(GENES), covariates=["sex", "age"], copy=True, **COUNTS)
+    pd.testing.assert_frame_equal(cepip.get.cscore(other).loc[GENES, GENES], est)
+    fewer = reloaded(toy[:, ["MOD1", "G5", "NEG1"]].copy(), tmp_path)
+    pd.testing.assert_frame_equal(cepip.get.cscore(fewer), est.iloc[[0, 4], [0, 4]])
+
+
+def test_a_goi_is_a_row_of_all_pairs(toy):
+    everything = cepip.tl.cscore(toy, GENES, copy=True, **COUNTS)
+    cepip.tl.cscore(toy, GENES[2:], goi=["GOI", "NEG1"], **COUNTS)
+    for value in ("est", "pval"):
+        rows = cepip.get.cscore(toy, value)
+        assert_allclose(rows, cepip.get.cscore(everything, value).loc[rows.index, rows.columns], rtol=1e-6, atol=1e-12)
+    assert len(cepip.get.cscore_pairs(toy)) == 7
+
+
+def test_depth_is_over_all_genes(toy):
+    toy.obs["sum"] = np.asarray(toy.layers["counts"].sum(axis=1)).ravel()
+    named = cepip.tl.cscore(toy, GENES, layer="counts", depth_key="sum", copy=True)
+    cepip.tl.cscore(toy, GENES, layer="counts")
+    assert_same_table(cepip.get.cscore(toy), cepip.get.cscore(named))
+
+
+def test_bad_input_is_named(toy):
+    toy.obs["twice"] = 2 * toy.obs["age"]
+    for depth_key in (None, "total_counts"):
+        with refused(toy, "non-integer values.*layer='counts'"):
+            cepip.tl.cscore(toy, GENES, depth_key=depth_key)
+    with refused(toy, "'age', 'twice' are collinear"):
+        cepip.tl.cscore(toy, GENES, covariates=["age", "twice"], **COUNTS)
+    expected = cepip.tl.cscore(toy[1:], GENES, copy=True, **COUNTS)
+    toy.obs.loc["cell0", "total_counts"] = 0
+    with pytest.warns(cepip.CepipWarning, match="zero depth.*'cell0'"):
+        cepip.tl.cscore(toy, GENES, **COUNTS)
+    assert_same_table(cepip.get.cscore(toy), cepip.get.cscore(expected))
+
+
+def test_levels_drop_the_categories_that_they_lack(toy):
+    toy.obs["level"] = np.where(np.arange(toy.n_obs) < 3, "rare", toy.obs["diagnosis"])
+    with pytest.warns(cepip.CepipWarning, match="'rare'"):
+        cepip.tl.cscore(toy, GENES, groupby="level", covariates="donor", **COUNTS)
+    alone = cepip.tl.cscore(toy[toy.obs["level"] == "case"], GENES, covariates="donor", copy=True, **COUNTS)
+    assert_same_table(cepip.get.cscore(toy, subset="case"), cepip.get.cscore(alone))
+    assert cepip.get.cscore(toy, subset="rare").isna().all(axis=None)
+
+
+@pytest.mark.parametrize(("groupby", "paired"), [("sex", False), ("cell_type", True)])
+def test_differential(toy, groupby, paired):
+    second = (toy.obs[groupby].cat.codes == 1).to_numpy()
+    counts = toy.layers["counts"].toarray()
+    counts[second, 1] = counts[second, toy.var_names.get_loc("HK2")]  # MOD1 leaves the module
+    toy.layers["counts"] = counts
+    cepip.tl.diff_cscore(toy, groupby, donor_key="donor", genes=GENES, n_permutations=39, **COUNTS)
+    cepip.tl.cscore(toy, GENES, groupby=groupby, **COUNTS)
+    first, other = (cepip.get.cscore(toy, subset=level) for level in toy.obs[groupby].cat.categories)
+    assert_allclose(cepip.get.diff_cscore(toy), other - first, atol=1e-9)
+    assert cepip.get.diff_cscore(toy, "pval").loc["MOD1", "MOD2"] == 2 / 40
+    assert cepip.get.summary(toy, key="diff_cscore")["paired"][0] == paired
+
+
+def test_a_screen_by_cscore_feeds_the_method(toy):
+    cepip.tl.screen(toy, "GOI", method="cscore", covariates="sex", min_est=0.5, **COUNTS)
+    assert sorted(cepip.get.partners(toy, "GOI")) == PARTNERS
+    cepip.tl.scan(toy, cmrf=False)
+    assert cepip.get.scan(toy)["n_partners"].tolist() == [8]
+    with refused(toy, 'method="cscore"'):
+        cepip.tl.screen(toy, "GOI", covariates="sex")
+
+
+@pytest.mark.parametrize("effect", [0, 1])
+def test_partners_made_by_depth_are_not_confirmed(effect):
+    adata = cepip.datasets.simulate(1500, 60, 12, effect=effect, depth_sd=0.8)
+    adata.X = adata.layers["counts"].log1p()
+    cepip.tl.screen(adata, "GOI", tau=0.55 * effect + 0.4 * (1 - effect))
+    cepip.tl.check_partners(adata, **COUNTS)
+    confirmed = cepip.get.screen(adata).set_index("partner")["cscore_confirmed"]
+    assert len(confirmed) >= 8
+    assert sorted(confirmed.index[confirmed.astype(bool)]) == PARTNERS * effect
