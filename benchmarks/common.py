@@ -71,7 +71,7 @@ def atlas_like(n_cells, n_donors=84, seed=0):
 
 
 def atlas_13k():
-    cells = pd.read_csv(SHARED / "reference/cases/atlas_13k/cells.csv.gz", float_precision="round_trip")
+    cells = pd.read_csv(SHARED / "reference/cases/atlas_13k/cells.csv.gz", converters={"x": float, "y": float})
     return from_columns(**cells[["x", "y", "donor"]])
 
 

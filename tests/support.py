@@ -30,7 +30,7 @@ def quietly(category=cepip.CepipWarning):
 
 
 def read_case(name):
-    cells = pd.read_csv(CASES[name] / "cells.csv.gz", float_precision="round_trip", index_col="id")
+    cells = pd.read_csv(CASES[name] / "cells.csv.gz", converters={"x": float, "y": float}, index_col="id")
     return cells, json.loads((CASES[name] / "expected.json").read_text())
 
 

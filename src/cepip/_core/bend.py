@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Floats, Ints
+from .arrays import Array, Floats, Ints
 from .donors import Donors
 from .spline import thin_plate_basis
 
@@ -70,7 +70,7 @@ def fit_two_segments(
     centred_x, centred_y = _centred(x, units), _centred(y, units)
     bins = units * (_BREAKS + 1) + np.searchsorted(breaks, x)
 
-    def above(values: Floats | None) -> Floats:
+    def above(values: Floats) -> Array:
         """Sum over the cells above each break: units × breaks."""
         sums = np.bincount(bins, values, sizes.size * (_BREAKS + 1)).reshape(sizes.size, -1)
         return np.cumsum(sums[:, :0:-1], axis=1)[:, ::-1]

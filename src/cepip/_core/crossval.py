@@ -67,7 +67,7 @@ class CrossValidator:
         slots[listed] = np.arange(listed.size, dtype=np.uint32)
         slots, v, starts = slots[present], self._v[present], level_starts(self._u[present])
         # Steps of the fit lengthen with the cells, and so can the blocks.
-        blocks = cut_blocks(starts, v, max(4, round(0.5 * v.size ** (1 / 3))))
+        blocks = cut_blocks(starts, v, max(4, round(0.36 * v.size ** (1 / 3))))
         return self._for_repeats(lambda deal: fold_errors(starts, v, *blocks, slots, deal(edges), self.n_folds))
 
     def squared_residuals(self, step: int) -> Floats:

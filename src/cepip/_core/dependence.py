@@ -101,18 +101,18 @@ def _permutation_p(
 ) -> float:
     threshold = statistics(observed[None])[0]
     threshold -= 1e-12 * abs(threshold)
-    batch = max(1, 2**16 // observed.size)
+    batch = max(1, 2**17 // observed.nbytes)  # so that a batch stays in the cache
     as_extreme = 0
     for done in progress(range(0, permutations, batch), "Permutations"):
-        words = rng.integers(2**32, size=(min(batch, permutations - done), observed.size), dtype=np.uint32)
-        as_extreme += np.count_nonzero(statistics(_shuffles(observed, words)) >= threshold)
+        words = rng.bit_generator.random_raw((min(batch, permutations - done), observed.size // 2 + 1)).view(np.uint32)
+        as_extreme += int(np.sum(statistics(_shuffles(observed, words)) >= threshold))
     return (1 + as_extreme) / (1 + permutations)
 
 
 @kernel
 def _shuffles(values: Array, words: Array) -> Array:
     """Shuffle once per row of random words, several times faster than `Generator.permuted`."""
-    shuffled = np.empty(words.shape, values.dtype)
+    shuffled = np.empty((words.shape[0], values.size), values.dtype)
     for row in range(words.shape[0]):
         for i in range(values.size):
             other = (np.uint64(words[row, i]) * np.uint64(i + 1)) >> np.uint64(32)

@@ -96,6 +96,7 @@ def fold_errors(
     running = np.empty((n_folds, 3))
     at_edge = np.empty((n_folds, n_blocks + 1, 2))
     coarse, hull = np.empty((n_blocks + 1, 3)), np.empty((n + 1, 3))
+    kept = np.empty(n_blocks + 1, np.uint32)
     prefix = np.zeros(n + 1)
     for i in range(n):
         prefix[i + 1] = prefix[i] + v[i]
@@ -118,14 +119,38 @@ def fold_errors(
 
         for fold in range(n_folds):
             size = np.int64(0)
-            for edge in range(n_blocks + 1):
-                size = _push(coarse, size, edge, at_edge[fold, edge, 0], at_edge[fold, edge, 1])
+            for edge in kept[: _convex_corners(at_edge[fold], kept)]:
+                size = _push(coarse, size, np.int64(edge), at_edge[fold, edge, 0], at_edge[fold, edge, 1])
             coarse[0, _POSITION] = 0
             size = _refine(starts, v, edges, blocks, fold_of, fold, at_edge[fold], coarse[:size], hull)
             squares = running[fold, 2] + _misfit(starts, v, prefix, fold_of, fold, hull[:size])
             # What is left of a perfect fit is rounding.
             errors[repeat, fold] = np.sqrt(squares / running[fold, 0]) if squares > 1e-13 * running[fold, 2] else 0.0
     return errors
+
+
+@kernel
+def _convex_corners(points: Array, kept: Array) -> int:
+    """List the points that may be on the lower hull, and return their number.
+
+    A point above the line between its neighbours is not. Unlike `_push`, this takes no unpredictable branch.
+    """
+    size = points.shape[0]
+    for i in range(size):
+        kept[i] = i
+    for _ in range(4):
+        left, middle, filled = kept[0], kept[1], np.uint64(1)
+        for i in range(2, size):
+            right = kept[i]
+            rise, run = points[middle, 1] - points[left, 1], points[middle, 0] - points[left, 0]
+            kept[filled] = middle
+            filled += np.uint64(
+                rise * (points[right, 0] - points[middle, 0]) <= (points[right, 1] - points[middle, 1]) * run
+            )
+            left, middle = middle, right
+        kept[filled] = middle
+        size = np.int64(filled) + 1
+    return size
 
 
 @kernel

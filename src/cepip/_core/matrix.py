@@ -7,7 +7,7 @@ of tiles, which are slabs cut down to the selected cells and genes.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,7 @@ from .arrays import Array, Floats, Ints
 from .parallel import active_client, compute_tasks, progress, share, thread_map
 
 R = TypeVar("R")
-Sparse = sparse.csr_array | sparse.csc_array
+Sparse: TypeAlias = sparse.csr_array | sparse.csc_array
 
 SLAB_ENTRIES = 2**21
 SLAB_CELLS = 2**16

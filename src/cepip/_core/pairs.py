@@ -48,7 +48,7 @@ class Targets:
             rising = np.sort(ranks).astype(np.float64)
             for ordered in (rising, rising[::-1]):
                 lost = np.cumsum(ordered**2) - np.cumsum(ordered) ** 2 / np.arange(1, n + 1)
-                most_zeros = max(most_zeros, np.count_nonzero(lost <= (1 - rs**2 + 1e-9) * norm**2))
+                most_zeros = max(most_zeros, int(np.sum(lost <= (1 - rs**2 + 1e-9) * norm**2)))
         return n - most_zeros
 
 

@@ -33,7 +33,7 @@ class Scale:
         low, high = values.min(initial=0), values.max(initial=0)
         if not (np.isfinite(low) and np.isfinite(high)):
             finite = np.isfinite(values)
-            return cls.of(values[finite]) + cls(n_not_finite=values.size - np.count_nonzero(finite))
+            return cls.of(values[finite]) + cls(n_not_finite=int(np.sum(~finite)))
         whole = all(np.array_equal(part, np.rint(part)) for part in (values[:1024], values))
         return cls(float(low), float(high), whole)
 

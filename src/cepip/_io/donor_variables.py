@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,8 @@ from .donor_table import read_donor_table
 from .frames import as_floats, column, did_you_mean, is_numeric, levels_of
 from .stored import Stored
 
-Totals = str | Mapping[Any, float] | pd.Series | pd.DataFrame | None
-DonorTable = pd.DataFrame | str | os.PathLike[str] | None
+Totals: TypeAlias = str | Mapping[Any, float] | pd.Series | pd.DataFrame | None
+DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 
 
 def match_donors(ids: pd.Index, donors: pd.Index, what: str) -> Ints:
@@ -47,7 +47,7 @@ class DonorValues:
         if table is not None:
             self._align(table)
 
-    def _align(self, table: DonorTable) -> None:
+    def _align(self, table: Any) -> None:
         id_names = [self.stored.params["donor_key"], "donor"]
         if isinstance(table, str | os.PathLike):
             table = read_donor_table(Path(table), id_names)
@@ -83,7 +83,7 @@ class DonorValues:
         _check_not_mistyped(values, name)
         return values.reset_index(drop=True)
 
-    def totals(self, n_total: Totals) -> tuple[dict[str, Floats], pd.Index]:
+    def totals(self, n_total: Any) -> tuple[dict[str, Floats], pd.Index]:
         """Return each subset's totals by donor code, and the donors, with any that only the totals name."""
         donors, subsets = self.stored.donor_labels, self.stored.subsets
         assert donors is not None

@@ -135,7 +135,7 @@ class Expression:
             genes, rows = np.unique(positions[is_gene], return_inverse=True)
             dense = self.matrix.take_cells(cells).take_genes(genes).to_dense()
             values[is_gene], scale = dense[rows], Scale.of(dense)
-        for row in np.flatnonzero(~is_gene):
+        for row in np.flatnonzero(~is_gene).tolist():
             values[row] = read_numeric(self.adata, names[row], cells, "goi or partners")
         if scale.n_not_finite:
             bad = ~np.isfinite(values)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ WHOLE = "all"
 UNNAMED = "<array>"
 """Stands in `params` for an argument that was given as values."""
 
-Mask = str | Sequence[bool] | Bools | pd.Series | None
+Mask: TypeAlias = str | Sequence[bool] | Bools | pd.Series | None
 
 _MAX_LEVELS = 200
 
@@ -41,7 +41,7 @@ def read_population(adata: AnnData, arguments: Mapping[str, Any]) -> Population:
     """Resolve `mask_obs`, `groupby` and `donor_key`."""
     mask_obs, groupby, donor_key = (arguments.get(name) for name in ("mask_obs", "groupby", "donor_key"))
     cells = np.flatnonzero(_read_mask(adata, mask_obs))
-    subsets = {WHOLE: np.arange(cells.size)}
+    subsets: dict[str, Ints] = {WHOLE: np.arange(cells.size)}
     if groupby is not None:
         labels = column(adata.obs, groupby, "groupby").iloc[cells]
         if labels.dtype.kind == "f" and labels.nunique() > _MAX_LEVELS:
@@ -61,7 +61,7 @@ def read_population(adata: AnnData, arguments: Mapping[str, Any]) -> Population:
 
 def split_by_code(codes: Ints, n_levels: int) -> list[Ints]:
     """Return the rising positions of each code from 0. Negative codes are left out."""
-    order = np.argsort(codes.astype(np.int16 if n_levels < 2**15 else np.int64), kind="stable")
+    order: Ints = np.argsort(codes.astype(np.int16 if n_levels < 2**15 else np.int64), kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes + 1, minlength=n_levels + 1)))[1:-1]
 
 

@@ -101,7 +101,7 @@ def _summary_column(values: list[Any]) -> Any:
 
 
 def _frame(table: Table, subsets: list[str], donor_labels: pd.Index | None) -> pd.DataFrame:
-    levels = {"subset": subsets, "donor": donor_labels}
+    levels: dict[str, Any] = {"subset": subsets, "donor": donor_labels}
     return pd.DataFrame(
         {
             name: from_codes(values, levels[name])

@@ -47,7 +47,7 @@ _SENTENCES = {
     "de": "In {n_cells:,.0f} cells{donors}, {goi} explains {de:.0%} of the variation in {partners}.",
     "controls_pval": "With genes matched to the partners it typically explains {controls_median_de:.0%} "
     "(empirical p = {controls_pval:.2g}).",
-    "controls_de_depth_adjusted": "After adjusting for sequencing depth, {controls_de_depth_adjusted:.0%} is left.",
+    "controls_de_depth_adjusted": "After adjusting for depth, it explains {controls_de_depth_adjusted:.0%}.",
     "ip_x": "The inflection point (IP) is at {goi} = {ip_x:.2f} and a composite of {ip_y:.2f}, with an IPRS of "
     "{iprs:.2f} ({iprs_tier}). It splits the cells into a low and a high state, and does not show that the slope "
     "changes there.",

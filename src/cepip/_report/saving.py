@@ -94,10 +94,8 @@ def save_with(
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     settings = {"settings": {stored.key: stored.params for stored in results}, "versions": versions}
     with staged(folder, settings) as scratch:
-        tables, names = {}, Names(200)
-        for stored in results:
-            tables |= {names(name): table for name, table in tables_of(stored)}
-        write_tables(tables, scratch)
+        names = Names(200)
+        write_tables({names(name): table for stored in results for name, table in tables_of(stored)}, scratch)
         plots = [
             (stored, plot)
             for stored, subsets in results.items()

@@ -31,7 +31,8 @@ def reproduce_seaad(data: Path | None, out: Path, *, deg: bool = True, figures: 
     reference = read_reference("seaad_reference.csv", data)
     files = {name: load(name, data) for name in ("pvm3", "hkg8")}
     all_genes = _all_genes(data) if deg else None
-    values, notes = {}, {}
+    values: dict[tuple[str, str], Values] = {}
+    notes: dict[int, str] = {}
     for arm, (name, goi, partners) in _ARMS.items():
         adata, genes = files[name].copy(), all_genes if arm == "PVM_3" else None
         with recorded_log() as log:

@@ -3,6 +3,7 @@
 import logging
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -73,13 +74,15 @@ def load(arm: str, folder: Folder, *, region_set: str | None = None, all_genes: 
 
 def read_published(path: Path, columns: list[str]) -> pd.DataFrame:
     """Read a CSV of the R package, whose numbers must be parsed to the last digit."""
-    text = dict.fromkeys(["barcode", "donor", "cell", "sample", "region_set"], str)
     try:
-        table = pd.read_csv(path, float_precision="round_trip", dtype=text, encoding="utf-8-sig")
+        table = pd.read_csv(path, dtype=object, encoding="utf-8-sig")
     except ValueError as error:
         raise InputError(f"{str(path)!r} cannot be read as CSV ({error}). Fetch it again.") from error
     if absent := [name for name in columns if name not in table.columns]:
         raise InputError(f"{str(path)!r} lacks the columns {listing(absent)}. Fetch it again.")
+    for name in table.columns.difference(["barcode", "donor", "cell", "sample", "region_set", "region"]):
+        with suppress(ValueError):  # a column of text
+            table[name] = table[name].astype(float)  # unlike the CSV parser of pandas 2, this rounds correctly
     return table
 
 

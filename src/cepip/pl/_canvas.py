@@ -16,6 +16,8 @@ from ._view import View
 Panel = Callable[[Axes, View], None]
 
 SMALL, INK, MUTED = 8, "#1F2937", "#4B5563"
+CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+"""Keeps lines from striking through a label."""
 PANEL_DOC = "One panel to draw alone, by its letter. It may then go into `ax`."
 
 # Square panels sit in a fixed grid, in inches: matplotlib's layout engines misplace them, and draw everything twice.
@@ -109,8 +111,8 @@ def describe(ax: Axes, view: View, title: str, subtitle: str = "", *, x: str = "
     ax.annotate(
         title + view.title_suffix, xytext=(0, 7 + 10 * len(lines)), size=10, weight="bold", gid="title", **place
     )
-    ax.set_xlabel(x, size=9, parse_math=False)
-    ax.set_ylabel(y, size=9, parse_math=False)
+    ax.set_xlabel(textwrap.shorten(x, 64, placeholder=" …"), size=9, parse_math=False)
+    ax.set_ylabel(textwrap.fill(y, 52, break_on_hyphens=False), size=9, parse_math=False)
 
 
 def legend(ax: Axes, columns: int = 2) -> None:
@@ -160,6 +162,7 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Iterable[object], *, spl
             "arrowstyle": "-",
             "color": "#9CA3AF",
             "lw": 0.5,
+            "zorder": 1,
             "shrinkA": 1,
             "relpos": (float(align == "right"), 0.5),
         }
@@ -173,7 +176,7 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Iterable[object], *, spl
                 va="center",
                 arrowprops=leader,
                 parse_math=False,
-                zorder=1.5,
+                bbox=CLEAR,
             )
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from .._core.labels import GREY, NAVY, PURPLE, RED, four_groups
 from .._docs import documented
 from . import _layers as layers
-from ._canvas import INK, PANEL_DOC, SMALL, describe, draw_one, draw_panels, legend, name_ticks
+from ._canvas import CLEAR, INK, PANEL_DOC, SMALL, describe, draw_one, draw_panels, legend, name_ticks
 from ._view import View
 
 
@@ -52,6 +52,7 @@ def _prss(ax: Axes, view: View) -> None:
         ha="center",
         size=9,
         color=RED,
+        bbox=CLEAR,
     )
     ax.set_xticks(table["k"])
     ax.margins(0.08, 0.12)
@@ -120,8 +121,8 @@ def fit_panel(ax: Axes, view: View) -> None:
 
 
 def core_panel(ax: Axes, view: View) -> None:
-    """Draw the core with its own curve, or all cells if there is no core."""
-    if view.reason("skcs"):
+    """Draw the core with its own curve, or all cells if there is no core or no IP."""
+    if view.reason("skcs") or not view.has_ip:
         fit_panel(ax, view)
         return
     layers.Cells(ax, view, view["x"], view["y"]).core()

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
@@ -167,11 +168,11 @@ def _halves(ax: Axes, gap: float) -> list[Axes]:
 
 
 def _all_errors(ax: Axes, view: View, stage: _Stage) -> None:
-    scale = {"vmin": np.min(stage.errors), "vmax": np.max(stage.errors)}
+    scale = Normalize(float(np.min(stage.errors)), float(np.max(stage.errors)))
     halves = _halves(ax, 0.14)
     for half, errors, label, colors in zip(halves, stage.errors, _SETS, ("BuGn", "Reds"), strict=True):
         repeats, folds = errors.shape
-        image = half.imshow(errors, colors, aspect="auto", extent=(0.5, folds + 0.5, repeats + 0.5, 0.5), **scale)
+        image = half.imshow(errors, colors, aspect="auto", extent=(0.5, folds + 0.5, repeats + 0.5, 0.5), norm=scale)
         half.set_xticks(np.arange(folds) + 1)
         half.set_xlabel("fold", size=9)
         bar = ax.figure.colorbar(image, cax=half.inset_axes((0.05, -0.17, 0.9, 0.03)), orientation="horizontal")
@@ -233,8 +234,9 @@ def _history(ax: Axes, view: View, stage: _Stage) -> None:
     ax.axvline(bv, color=INK, ls="--", lw=1, label=f"BV = {bv:.4f}")
     ax.axhline(alpha, color=INK, ls=":", lw=1, label=f"alpha = {alpha:g}")
     ax.margins(0.08)
+    ax.locator_params("x", nbins=5)
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     ax.fill_between([bv, right], bottom, alpha, color=RED, alpha=0.08, lw=0, label="Removal goes on")
     ax.set(xlim=(left, right), ylim=(bottom, top))
-    describe(ax, view, "Steps of the gate", f"the {len(steps)} that were evaluated exactly", x="dRMSE", y="Wilcoxon p")
+    describe(ax, view, "Steps of the gate", "those that were evaluated exactly", x="dRMSE", y="Wilcoxon p")
     legend(ax)

@@ -1,6 +1,7 @@
 """Plots in which each point is a gene."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from .._io.stored import Stored, open_screen
 from ._canvas import INK, colorbar, describe, draw_one, label_points, legend
 from ._view import View
 
-_THRESHOLD = {"color": INK, "ls": "--", "lw": 0.7}
+_THRESHOLD: dict[str, Any] = {"color": INK, "ls": "--", "lw": 0.7}
 _MAX_LABELS = 20
 
 

@@ -1,5 +1,7 @@
 """Plots of the per-cell Spearman and Kendall scores."""
 
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -95,7 +97,7 @@ def module_panel(ax: Axes, view: View) -> None:
     text = "{n_module:,.0f} of {n_cells:,.0f} cells".format_map(view.summary)
     describe(ax, view, f"Module of {view.x_name}", text, x="rank of the Spearman score", y="rank of the Kendall score")
     handles, labels = ax.get_legend_handles_labels()
-    heading = {"title_fontproperties": {"size": SMALL, "weight": "bold"}, "alignment": "left"}
+    heading: dict[str, Any] = {"title_fontproperties": {"size": SMALL, "weight": "bold"}, "alignment": "left"}
     inside = Legend(ax, handles[:n_module], labels[:n_module], title="Module", **heading, **legend_style(0.22))
     ax.add_artist(inside).set_clip_on(False)
     enlarge_keys(inside)

@@ -50,8 +50,8 @@ def controls(
     """Ask whether the GOI explains its partners better than genes like them, or than depth does. Needs :func:`fit`.
 
     Reads the log-normalised values that the fit read. The relation counts as real if its DE exceeds that of the
-    matched sets and survives an adjustment for log depth. Partners that a screen picked in these same cells have a
-    head start over random sets.
+    matched sets and survives an adjustment for log depth (a cubic). Partners that a screen picked in these same
+    cells have a head start over random sets.
 
     Returns
     -------
@@ -108,7 +108,8 @@ class _Check:
         except AnalysisError as error:
             matched, warnings = [], (CepipWarning(f"There are no matched controls: {error}."),)
         sets, small = [*self.named.values(), *matched], run.restart()
-        de, means = [], []
+        de: list[float] = []
+        means: list[float] = []
         for composites in set_means(self.expression.matrix.take_cells(cells), sets) if sets else ():
             de += map_analyses(partial(_de, self.fit, small), list(composites), self.expression.n_threads, "Controls")
             means += composites.mean(axis=1).tolist()
@@ -143,11 +144,13 @@ class _Check:
         )
 
     def _adjusted_de(self, run: Run, log_depth: Floats) -> float:
-        again = run.restart()
-        covariates = np.column_stack([run.cells.get("covariates", np.empty((log_depth.size, 0))), log_depth])
-        again = Run(again.cells | {"covariates": covariates}, terms=[*run.terms, "log depth"])
+        # Log values level off where counts run out, so a straight line in log depth would leave some of it behind.
+        powers = np.vander(log_depth - log_depth.mean(), min(4, np.unique(log_depth).size), increasing=True)[:, 1:]
+        covariates = np.column_stack([run.cells.get("covariates", powers[:, :0]), powers])
+        terms = [*run.terms, *(f"log depth^{power + 1}" for power in range(powers.shape[1]))]
+        again = Run(run.restart().cells | {"covariates": covariates}, terms=terms)
         de = _de(self.fit, again, again.cells["y"], n_threads=1)
-        # That fit fails only if depth is constant, or is among the covariates already.
+        # That fit fails only if log depth is among the covariates already.
         return run.summary["de"] if np.isnan(de) else de
 
     def _depth(self, cells: Ints) -> Floats:

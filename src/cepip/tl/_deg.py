@@ -125,10 +125,9 @@ def _group_totals(
         expression.check(totals.scale)
         sizes = np.bincount(labels[used], minlength=starts[-1])
         for name, start, stop in zip(names[batch], starts, starts[1:], strict=False):
-            sums, positive = (
-                values[start:stop].reshape(len(GROUPS), -1, n_genes) for values in (totals.sums, totals.positive)
-            )
-            yield name, GroupTotals(sizes[start:stop].reshape(len(GROUPS), -1), sums, positive.sum(axis=1))
+            sums = totals.sums[start:stop].reshape(len(GROUPS), -1, n_genes)
+            positive = totals.positive[start:stop].reshape(sums.shape).sum(axis=1)
+            yield name, GroupTotals(sizes[start:stop].reshape(sums.shape[:2]), sums, positive)
 
 
 def _compare(

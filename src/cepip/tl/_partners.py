@@ -67,7 +67,7 @@ class ScreenInput:
 
     def tabulate(self, pairs: np.ndarray, direction: Ints, thresholds: str) -> Output:
         """Rank the GOIs and list their pairs. The first statistic of `pairs` is the one that orders them."""
-        gois, statistics = self.gois, pairs.dtype.names[2:]
+        gois, statistics = self.gois, list(pairs.dtype.names or ())[2:]
         by_id = np.argsort(gois.ids)
         row = by_id[np.searchsorted(gois.ids[by_id], pairs["goi"])]
         n_positive, n_negative = (np.bincount(row[direction == sign], minlength=gois.ids.size) for sign in (1, -1))

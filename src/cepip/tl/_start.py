@@ -39,7 +39,7 @@ def start_analysis(arguments: Mapping[str, Any], step_names: list[str]) -> AnnDa
     goi_position = expression.locate([goi], "goi")
     extras, terms = read_extras(expression, population, arguments, choice.sign)
 
-    params = {"goi": goi, "covariates": as_names(arguments["covariates"], "covariates"), "screen": None}
+    params: dict[str, Any] = {"goi": goi, "covariates": as_names(arguments["covariates"], "covariates"), "screen": None}
     if arguments["partners"] is None:
         small = ScreenSettings.min_donor_cells if choice.min_donor_cells is None else choice.min_donor_cells
         screen, seed = pick(ScreenSettings, arguments, min_donor_cells=small), seed_from(arguments["rng"])

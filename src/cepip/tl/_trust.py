@@ -32,6 +32,7 @@ def stability(
     """Resample the donors, or the cells if there are none, and rerun the method as it was run. Needs an IP.
 
     The partners stay fixed. Unlike the IP's analytic interval, these intervals allow for differences between donors.
+    IPRS grows with the number of cells, so its interval shows only how it would vary in cohorts of this size.
 
     Returns
     -------

@@ -57,7 +57,7 @@ class AssociateStep:
     def _row(self, name: str, donors: np.ndarray, share: Floats) -> dict[str, Any]:
         sources = [term.partition(INDICATOR)[0] for term in self.variables.terms]
         used = [position for position, source in enumerate(sources) if source != name]
-        outcome, covariates = self.variables.outcomes[name][donors], self.variables.covariates[np.ix_(donors, used)]
+        outcome, covariates = self.variables.outcomes[name][donors], self.variables.covariates[donors][:, used]
         complete = np.isfinite(outcome) & np.isfinite(covariates).all(axis=1)
         try:
             terms = [self.variables.terms[position] for position in used]

@@ -55,7 +55,7 @@ class StabilityStep:
         for name, values in table.items():
             ends = percentile_interval(values, n_donors or n_cells, self.level)
             summary |= dict(zip((f"{name}_boot_low", f"{name}_boot_high"), ends, strict=True))
-        shares = np.divide(*counts, out=np.full(counts.shape[1:], np.nan), where=counts[1] > 0)
+        shares = np.divide(counts[0], counts[1], out=np.full(counts.shape[1:], np.nan), where=counts[1] > 0)
         warnings = (CepipWarning(f"Only {share:.0%} of the resamples have an IP."),) if share < 0.9 else ()
         tables = {"resamples": {"resample": np.arange(self.n_resamples), **table}}
         names = _SHARES if self.with_module else _SHARES[:2]
