@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import cepip
-from cepip.tl import _deg
+from cepip._core import matrix
 
 from support import DATA, PARTNERS, assert_same_table, needs_shared, quietly, read_real, refused
 
@@ -103,7 +103,9 @@ def test_fold_changes_undo_the_base_of_the_log(analysed):
     natural = cepip.get.deg(cepip.tl.deg(analysed, copy=True))
     analysed.X = analysed.X.astype(float) / np.log(2)
     analysed.uns["log1p"] = {"base": 2}
-    assert_same_table(cepip.get.deg(cepip.tl.deg(analysed, copy=True)), natural)
+    with pytest.warns(cepip.CepipWarning, match="changed since the fit"):
+        cepip.tl.deg(analysed)
+    assert_same_table(cepip.get.deg(analysed), natural)
 
 
 def test_deg_reads_the_source_of_the_fit(toy, analysed):
@@ -116,7 +118,7 @@ def test_deg_reads_the_source_of_the_fit(toy, analysed):
 
 @pytest.mark.parametrize("totals_per_pass", [1, 2**25])
 def test_each_level_gets_its_own_downstream_results(toy, totals_per_pass, monkeypatch):
-    monkeypatch.setattr(_deg, "_TOTALS_PER_PASS", totals_per_pass)
+    monkeypatch.setattr(matrix, "DENSE_ENTRIES", totals_per_pass)
     toy.obs["level"] = np.where(np.arange(toy.n_obs) < 3, "rare", toy.obs["cell_type"])
     alone = toy[toy.obs["level"] == "B"].copy()
     for adata, groupby in ((toy, "level"), (alone, None)):
@@ -160,6 +162,36 @@ def test_denominators(toy):
     assert_allclose(cepip.get.donor_shares(toy)["pct_PostIP"], table["pct_PostIP"].drop("D01") / 2)
     with refused(toy, "below the number of analysed cells.*'D01'"):
         cepip.tl.donor_shares(toy, n_total=sizes // 5)
+
+
+def test_totals_bring_back_no_donor_that_was_left_out(toy):
+    sizes = toy.obs["donor"].value_counts()
+    toy.obs["size"] = toy.obs["donor"].map(sizes).astype(int)
+    for choice in ({"groupby": "diagnosis"}, {"mask_obs": toy.obs["sex"] == "F"}):
+        cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor", cmrf=False, **choice)
+        expected = cepip.get.donor_shares(cepip.tl.donor_shares(toy, copy=True))
+        for n_total in ("size", sizes):
+            assert_same_table(cepip.get.donor_shares(cepip.tl.donor_shares(toy, n_total=n_total, copy=True)), expected)
+    cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor", cmrf=False)
+    with pytest.warns(cepip.CepipWarning, match="shares of 0: 'absent'"):
+        cepip.tl.donor_shares(toy, n_total={**sizes, "absent": 9})
+    assert cepip.get.donor_shares(toy).iloc[-1][["donor", "pct_module"]].tolist() == ["absent", 0]
+
+
+def test_an_outcome_may_differ_between_levels(toy):
+    toy.obs["visit"] = toy.obs["cognition"].where(toy.obs["cell_type"] == "A", toy.obs["pathology"])
+    cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor", groupby="cell_type", cmrf=False)
+    cepip.tl.donor_shares(toy)
+    cepip.tl.associate(toy, ["visit", "cognition", "pathology"])
+    beta = cepip.get.associate(toy).set_index(["subset", "outcome"])["beta_std"]
+    assert (beta["A", "visit"], beta["B", "visit"]) == (beta["A", "cognition"], beta["B", "pathology"])
+
+
+def test_a_minus_is_a_level_among_text(shares, tmp_path):
+    table = shares.obs.drop_duplicates("donor").set_index("donor")["sex"].map({"F": "+", "M": "-"}).rename("carrier")
+    table.to_csv(tmp_path / "donors.csv")
+    cepip.tl.associate(shares, "cognition", covariates="carrier", donor_table=tmp_path / "donors.csv")
+    assert cepip.get.associate(shares)["n"][0] == 24
 
 
 def test_categorical_variables_and_missing_values(shares):

@@ -86,6 +86,8 @@ def test_fit(full):
     assert sum(map(len, layers.values())) == len(cells)
     assert_allclose(np.interp(cells["x"], *line(ax, "Curve").T), cells["fitted"], atol=1e-3)
     assert line(ax, "IP")[0, 0] == summary["ip_x"]
+    assert_allclose(points(cepip.pl.fit(full, color="sex", show=False))["F"], cells[full.obs["sex"] == "F"][["x", "y"]])
+    assert "500 cells at hand" in text(cepip.pl.fit(full[:500], show=False))
     assert (ax.get_xlabel(), ax.get_ylabel()[:11]) == ("GOI", "mean of MOD")
 
 

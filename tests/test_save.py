@@ -42,8 +42,13 @@ def test_the_tables_are_the_getters(analysed, tmp_path):
     assert json.loads(report.with_name("01_settings.json").read_text())["settings"]["cepip"]["kappa"] == 0.5
 
 
+def test_the_verdict_names_a_mixture(analysed, tmp_path):
+    analysed.obs["kind"] = np.where(analysed.obs["activity"] > 0, "on", "off")
+    assert "But kind alone explains" in cepip.save(analysed, tmp_path, figures=False).read_text("utf-8")
+
+
 def test_a_subset_is_saved_without_the_checks(analysed, tmp_path):
-    assert "cepip.tl.controls could not run" in cepip.save(analysed[:500], tmp_path, figures=False).read_text("utf-8")
+    assert "The cells have changed" in cepip.save(analysed[:500], tmp_path, figures=False).read_text("utf-8")
 
 
 def test_labels_stay_text_and_files_stay_distinct(toy, tmp_path, monkeypatch):
@@ -94,8 +99,10 @@ def test_a_failure_leaves_the_folder_as_it_was(analysed, tmp_path, monkeypatch):
 
 
 def test_cscore_alone_can_be_saved(toy, tmp_path):
-    cepip.tl.cscore(toy, n_genes=6, layer="counts")
-    cepip.tl.diff_cscore(toy, "sex", donor_key="donor", n_genes=4, layer="counts", n_permutations=3)
+    cepip.tl.cscore(toy, n_genes=6, layer="counts", depth_key="total_counts")
+    cepip.tl.diff_cscore(
+        toy, "sex", donor_key="donor", n_genes=4, layer="counts", depth_key="total_counts", n_permutations=3
+    )
     cepip.save(toy, tmp_path, dpi=20)
     sheets = pd.read_excel(tmp_path / "02_tables.xlsx", sheet_name=None)
     assert (len(sheets["cscore_pairs"]), len(sheets["diff_cscore_pairs"])) == (15, 6)

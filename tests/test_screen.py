@@ -120,7 +120,19 @@ def test_no_pair_gives_empty_tables_and_the_reason(toy):
 
 def test_cepip_stores_the_partners_that_it_found(analysed):
     assert sorted(analysed.uns["cepip"]["params"]["partners"]) == PARTNERS
+    cepip.tl.check_partners(analysed, layer="counts", depth_key="total_counts")
+    assert cepip.get.screen(analysed)["cscore_confirmed"].all()
+    cepip.tl.screen(analysed, "NEG1")
     assert sorted(cepip.get.partners(analysed, "GOI")) == PARTNERS
+
+
+def test_partners_whose_names_repeat_can_be_used(toy):
+    toy.var["symbol"] = toy.var_names.where(toy.var_names != "MOD2", "MOD1")
+    cepip.tl.screen(toy, gene_symbols="symbol")
+    cepip.tl.scan(toy, cmrf=False)
+    cepip.tl.fit(toy, "GOI", cepip.get.partners(toy, "GOI"), gene_symbols="symbol")
+    assert {"MOD1#1", "MOD1#2"} <= set(cepip.get.partners(toy, "GOI"))
+    assert cepip.get.summary(toy)["de"][0] == pytest.approx(cepip.get.scan(toy).set_index("goi")["de"]["GOI"])
 
 
 @pytest.mark.parametrize("source", ["toy", pytest.param("microglia", marks=needs_shared)])

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cepip
+from cepip._core import matrix
 
 from support import DATA, PARTNERS, assert_same_table, from_columns, quietly, refused
 
@@ -109,6 +110,17 @@ def test_matched_sets_are_distinct_and_as_abundant(toy, partners):
     assert sets["mean_expression"][1:].median() == pytest.approx(sets["mean_expression"][0], rel=0.15)
 
 
+def test_totals_taken_after_normalising_are_not_depth():
+    adata = cepip.datasets.simulate(1500, 150, 12, effect=0, depth_sd=0.8)
+    adata.X, adata.obs["total_counts"] = adata.layers["counts"].log1p(), 1e4
+    cepip.tl.fit(adata, "GOI", PARTNERS)
+    cepip.tl.controls(adata, n_sets=19)
+    summary = cepip.get.summary(adata).iloc[0]
+    assert summary["controls_de_depth_adjusted"] < summary["de"] - 0.1
+    with refused(adata, "constant"):
+        cepip.tl.controls(adata, depth_key="total_counts")
+
+
 def test_a_score_has_no_matched_controls(toy):
     cepip.tl.fit(toy, "GOI", "activity")
     with pytest.warns(cepip.CepipWarning, match="not made of genes"):
@@ -173,7 +185,7 @@ def test_missing_pygam_gives_the_install_command(toy, monkeypatch):
 
 
 def test_a_scans_row_is_that_gois_own_run(toy, monkeypatch):
-    monkeypatch.setattr(sys.modules["cepip.tl._scan"], "_VALUES_PER_PASS", 20_000)
+    monkeypatch.setattr(matrix, "DENSE_ENTRIES", 20_000)
     columns = list(toy.obs)
     cepip.tl.screen(toy, donor_key="donor", groupby="cell_type")
     cepip.tl.scan(toy, expressed_only=True, settings={"ip_k": 6}, n_jobs=2)
@@ -191,5 +203,7 @@ def test_a_scan_of_a_list_needs_no_screen(toy):
         cepip.tl.scan(toy)
     with refused(toy, "'kapa'"):
         cepip.tl.scan(toy, "GOI", settings={"kapa": 1})
+    cepip.tl.screen(toy, "MOD1", mask_obs=toy.obs["sex"] == "F")  # which has nothing to do with these GOIs
     cepip.tl.scan(toy, ["HK1", "GOI"], cmrf=False)
+    assert cepip.get.scan(toy)["n_cells"][1] == toy.n_obs
     assert cepip.get.scan(toy)["status"].tolist() == ["no positive partner passes the screen", "ok"]

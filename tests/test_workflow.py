@@ -1,5 +1,6 @@
 """What is stored, and how steps follow each other."""
 
+import inspect
 import logging
 
 import anndata as ad
@@ -46,6 +47,38 @@ def test_a_rerun_clears_what_was_built_on_it(analysed, toy):
     assert set(analysed.uns) == set(toy.uns)
     assert set(analysed.uns["cepip"]["tables"]) == set(toy.uns["cepip"]["tables"])
     assert_same_analysis(analysed, toy)
+
+
+def test_trep_stands_in_for_the_module_only_without_cmrf(analysed, toy):
+    cepip.tl.inflection_point(analysed)
+    assert "cepip_group" not in analysed.obs
+    with refused(analysed, "Run `cepip.tl.band`"):
+        cepip.tl.donor_shares(analysed)
+    cepip.tl.cepip(toy, "GOI", donor_key="donor", skcs=False, cmrf=False)
+    cepip.tl.donor_shares(toy)
+    cepip.tl.skcs(toy)
+    assert cepip.get.donor_shares(toy).eval("n_PostIP + n_PreIP").sum() == toy.obs["cepip_trep"].sum()
+
+
+def test_inputs_that_changed_since_the_fit_are_refused(toy):
+    cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor", covariates="age", cmrf=False)
+    cepip.tl.donor_shares(toy)
+    toy.X = toy.X.log1p()
+    with refused(toy, "values in `.X` are not those"):
+        cepip.tl.controls(toy)
+    toy.obs["age"] = toy.obs["pathology"]
+    with refused(toy, "covariates 'age' have changed"):
+        cepip.tl.stability(toy)
+    toy.obs["donor"] = toy.obs["donor"].to_numpy()[::-1]
+    with refused(toy, "donors in .* have changed"):
+        cepip.tl.associate(toy, "cognition")
+
+
+def test_every_setting_is_stored(toy):
+    cepip.tl.cepip(toy, "GOI")
+    params = toy.uns["cepip"]["params"]
+    unstored = set(inspect.signature(cepip.tl.cepip).parameters) - {*params, *params["screen"]}
+    assert unstored == {"adata", "key_added", "copy", "n_jobs", "rng", "skcs", "cmrf"}
 
 
 def test_a_stopped_run_can_go_on_with_other_settings(toy, analysed, tmp_path):

@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+SCREEN_KEY = 'By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.'
+ALL_SUBSETS = "One level of `groupby`. By default, all."
+
 SHARED = {
     "adata": "The annotated data matrix.",
     # Choosing values and cells

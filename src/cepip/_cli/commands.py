@@ -7,15 +7,18 @@ from pathlib import Path
 import anndata
 import matplotlib
 
-from .. import datasets, tl
+from .. import datasets, get, tl
 from .._core.errors import InputError
 from .._io.donor_table import read_donor_table
-from .._io.files import add_normalised_layer, read_file, write_file
+from .._io.expression import Expression
+from .._io.files import read_file, write_file
+from .._io.normalise import add_normalised_layer
 from .._io.stored import Stored
 from .._report import save_with
 from .._report.checks import run_cheap_checks
 from .._report.folder import our_files
 from .._report.prose import verdict
+from .messages import for_the_shell
 from .parser import METHOD_OPTIONS
 
 _ANNOTATED = "05_annotated.h5ad"
@@ -47,10 +50,14 @@ def run(options: Namespace) -> int:
     table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"])
     adata = read_file(options.data, backed=options.backed)
     if options.normalize:
-        source = {name: settings.pop(name) for name in ("layer", "use_raw") if name in settings}
-        settings["layer"] = add_normalised_layer(adata, options.depth_key, **source)
+        counts = Expression(adata, options.layer, gene_symbols=options.gene_symbols, check_values=options.check_values)
+        counts.locate([options.goi], "goi")
+        counts.locate(options.partners or [], "partners")
+        settings["layer"] = add_normalised_layer(counts, options.depth_key)
     switches = {"skcs": options.skcs, "cmrf": options.skcs and options.cmrf, "check_values": options.check_values}
     tl.cepip(adata, options.goi, **settings, **switches)
+    if (summary := get.summary(adata))["de"].isna().all():
+        raise InputError(f"No level could be analysed. {summary['subset'][0]!r}: {summary['status'][0]}")
     if options.donor_key:
         tl.donor_shares(adata)
     if options.outcomes:
@@ -85,7 +92,7 @@ def _report(
     path = save_with(adata, options.out, figures=options.figures, notes=notes, extra_files=files)
     stored = Stored(adata, "cepip")
     for subset in stored.subsets:
-        print(f"{subset}: " * (stored.params["groupby"] is not None) + verdict(stored, subset).splitlines()[0])
+        print(f"{subset}: " * (stored.params["groupby"] is not None) + for_the_shell(verdict(stored, subset)))
     print(f"Report: {path}")
     return 0
 

@@ -36,7 +36,8 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
 """Those that `cepip run` hands to `tl.cepip`."""
 
 FLAGS = {
-    name: f"--{name.replace('_', '-')}" for name in (*METHOD_OPTIONS, "goi", "outcomes", "donor_table", "min_donors")
+    name: f"--{name.replace('_', '-')}"
+    for name in (*METHOD_OPTIONS, "goi", "outcomes", "donor_table", "min_donors", "depth_key")
 }
 FLAGS["folder"] = "--data"
 

@@ -21,6 +21,8 @@ Sparse: TypeAlias = sparse.csr_array | sparse.csc_array
 SLAB_ENTRIES = 2**21
 SLAB_CELLS = 2**16
 PANEL_ENTRIES = 24 * 2**20
+DENSE_ENTRIES = 2**25
+"""How many dense values one pass may build up."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,12 @@ class Matrix:
             if (entries := entries + block.nnz) > max_entries:
                 return self
             slabs.append(Slab(range(cells.start, cells.stop), range(self.genes.size), partial(_same, block)))
-        return Matrix(slabs, np.arange(self.cells.size), np.arange(self.genes.size))
+        return Matrix(slabs, np.arange(self.cells.size), np.arange(self.genes.size), n_threads=self.n_threads)
+
+    def for_passes(self, cells: Ints) -> "Matrix":
+        """Narrow to some cells that will be read several times. A small share of the rows is picked out only once."""
+        narrowed = self.take_cells(cells)
+        return narrowed.held(2 * PANEL_ENTRIES) if 2 * cells.size <= self.cells.size and self.is_by_cells else narrowed
 
     def map_cells(self, func: Callable[[sparse.csr_array, slice], R]) -> Iterator[R]:
         """Apply `func(whole rows, their positions)` to runs of cells, one run at a time.
@@ -145,6 +152,11 @@ class Matrix:
             if cells.stop > cells.start and genes.stop > genes.start:
                 cuts.append((slab, _Cut(rows, columns, cells, genes)))
         return cuts
+
+
+def dense_batches(sizes: Ints) -> list[slice]:
+    """Split items, given how many dense values each needs, into batches that one pass can serve."""
+    return runs_of(sizes, DENSE_ENTRIES)
 
 
 def runs_of(sizes: Ints, budget: int, longest: int | None = None) -> list[slice]:

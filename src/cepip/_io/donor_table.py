@@ -9,7 +9,8 @@ import pandas as pd
 
 from .._core.errors import InputError, listing
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", ".", "?"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
+_MISSING_NUMBER = {"-", "–", ".", "?"}
 _DECIMAL_COMMA = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 
@@ -72,9 +73,10 @@ def _read_workbook(path: Path) -> list[list[list[str]]]:
 def _parse_column(text: pd.Series) -> pd.Series:
     """Return numbers if every value is one, and otherwise the text, which `donor_variables` looks at again."""
     text = text.mask(text.str.casefold().isin(_MISSING))
-    known = text.dropna().astype(str).str.replace("−", "-")
+    digits = text.mask(text.isin(_MISSING_NUMBER)).map(lambda value: value.replace("−", "-"), na_action="ignore")
+    known = digits.dropna().astype(str)
     commas = known[known.str.fullmatch(_DECIMAL_COMMA)]
     if not (commas.str.fullmatch(_THOUSANDS).all() or known.str.contains(".", regex=False).any()):
-        text = text.str.replace(",", ".")
-    numbers = pd.to_numeric(text.map(lambda value: value.replace("−", "-"), na_action="ignore"), errors="coerce")
-    return numbers if numbers.count() == text.count() else text
+        digits = digits.str.replace(",", ".")
+    numbers = pd.to_numeric(digits, errors="coerce")
+    return numbers if numbers.count() == digits.count() else text

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,7 +15,6 @@ from .donor_table import read_donor_table
 from .frames import as_floats, column, did_you_mean, is_numeric, levels_of
 from .stored import Stored
 
-Totals: TypeAlias = str | Mapping[Any, float] | pd.Series | pd.DataFrame | None
 DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 
 
@@ -39,11 +37,11 @@ class DonorValues:
     """Looks up a stored analysis's donors in a table, if there is one, and then in `.obs`."""
 
     def __init__(self, stored: Stored, table: DonorTable = None) -> None:
-        if stored.all_donors is None:
-            raise InputError(f"The result {stored.key!r} has no donors. Rerun `cepip.tl.cepip` with `donor_key`.")
+        stored.require_donors()
         self.stored, self.donors = stored, stored.all_donors
         self.table: pd.DataFrame | None = None
         self.warnings: tuple[Warning, ...] = ()
+        self._whole: dict[str, tuple[pd.Series, Ints]] = {}
         if table is not None:
             self._align(table)
 
@@ -67,10 +65,14 @@ class DonorValues:
     @cached_property
     def _donor_of_cell(self) -> Ints:
         """Each cell's donor code, for cells that were not analysed too."""
-        codes, levels = levels_of(column(self.stored.adata.obs, self.stored.params["donor_key"], "donor_key"))
-        return np.append(self.donors.astype(str).get_indexer(levels.astype(str)), -1)[codes]
+        key, analysed = self.stored.params["donor_key"], self.stored.positions()
+        codes, levels = levels_of(column(self.stored.adata.obs, key, "donor_key"))
+        donors = np.append(self.donors.astype(str).get_indexer(levels.astype(str)), -1)[codes]
+        if analysed.size and not np.array_equal(donors[analysed], self.stored.values("donor")[analysed]):
+            raise InputError(f"The donors in `.obs[{key!r}]` have changed since the fit. Rerun `cepip.tl.cepip`.")
+        return donors
 
-    def get(self, name: str, argument: str) -> pd.Series:
+    def get(self, name: str, argument: str, subset: str) -> pd.Series:
         """Return a variable by donor code."""
         obs = self.stored.adata.obs
         if self.table is not None and name in self.table.columns:
@@ -79,41 +81,37 @@ class DonorValues:
             hint = did_you_mean(name, [*self.table.columns, *obs.columns]) or f" The table has {listing(self.table)}."
             raise MissingError(f"`{argument}`: there is no column {name!r} in `donor_table` or `.obs`.{hint}")
         else:
-            values = self._from_obs(column(obs, name, argument), name, argument)
+            values = self._from_obs(name, argument, subset)
         _check_not_mistyped(values, name)
+        if is_numeric(values) and (infinite := np.isinf(as_floats(values))).any():
+            raise InputError(
+                f"{name!r} is infinite for the donors {listing(self.donors[infinite])}. Make it NaN there."
+            )
         return values.reset_index(drop=True)
 
-    def totals(self, n_total: Any) -> tuple[dict[str, Floats], pd.Index]:
-        """Return each subset's totals by donor code, and the donors, with any that only the totals name."""
-        donors, subsets = self.stored.donor_labels, self.stored.subsets
-        assert donors is not None
-        if isinstance(n_total, str):
-            n_total = self.get(n_total, "n_total").set_axis(self.donors).iloc[: len(donors)]
-        if isinstance(n_total, Mapping | pd.Series):
-            n_total = pd.DataFrame(dict.fromkeys(subsets, pd.Series(n_total)))
-        if not isinstance(n_total, pd.DataFrame):
-            raise InputError("`n_total` must say whose each total is. Pass a dict or a Series indexed by donor.")
-        n_total = n_total.rename(columns=str)
-        if absent := [subset for subset in subsets if subset not in n_total.columns]:
-            raise InputError(f"`n_total` needs a column for each subset, and has none for {listing(absent)}.")
-        positions = match_donors(n_total.index, donors, "`n_total`")
-        others = np.setdiff1d(np.flatnonzero(~n_total.index.duplicated()), positions)
-        table = n_total.reset_index(drop=True).reindex(np.append(positions, others))[subsets]
-        totals = {subset: as_floats(values) for subset, values in table.items() if is_numeric(values)}
-        if len(totals) < len(subsets) or np.any(np.nan_to_num(list(totals.values()), posinf=0.5) % 1):
-            raise InputError("`n_total` must hold whole numbers of cells.")
-        return totals, pd.Index([*donors, *n_total.index[others]])
-
-    def _from_obs(self, values: pd.Series, name: str, argument: str) -> pd.Series:
-        known = (self._donor_of_cell >= 0) & values.notna().to_numpy()
-        by_donor = values[known].reset_index(drop=True).groupby(self._donor_of_cell[known])
-        varies = by_donor.nunique().loc[lambda count: count > 1].index
-        if len(varies):
+    def _from_obs(self, name: str, argument: str, subset: str) -> pd.Series:
+        if name not in self._whole:
+            self._whole[name] = self._by_donor(column(self.stored.adata.obs, name, argument), slice(None))
+        values, varies = self._whole[name]
+        if varies.size and (self.stored.params["mask_obs"] or self.stored.params["groupby"]):
+            # It need only be constant in the cells analysed, as over one visit of several.
+            everywhere = values.mask(values.index.isin(varies))
+            values, varies = self._by_donor(column(self.stored.adata.obs, name, argument), self.stored.rows[subset])
+            values = values.where(values.notna(), everywhere)
+        if varies.size:
             raise InputError(
                 f"`{argument}`: {name!r} varies within the donors {listing(self.donors[varies])}. "
                 "Pass one value per donor in `donor_table`."
             )
-        return by_donor.first().reindex(range(len(self.donors)))
+        return values
+
+    def _by_donor(self, values: pd.Series, cells: Ints | slice) -> tuple[pd.Series, Ints]:
+        """Return each donor's first value among some cells, and the donors that have several."""
+        values, donors = values.iloc[cells], self._donor_of_cell[cells]
+        known = (donors >= 0) & values.notna().to_numpy()
+        by_donor = values[known].reset_index(drop=True).groupby(donors[known])
+        counts = by_donor.nunique()
+        return by_donor.first().reindex(range(len(self.donors))), counts.index[counts > 1].to_numpy()
 
 
 def _check_not_mistyped(values: pd.Series, name: str) -> None:

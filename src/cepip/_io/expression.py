@@ -14,12 +14,15 @@ from .._core.errors import CepipWarning, InputError, MissingError, listing
 from .._core.matrix import Matrix
 from .._core.memory import check_fits
 from .._core.scale import COUNTS, EMPTY, LOG, SCALED, Scale
-from .frames import column, did_you_mean, in_memory
+from .._core.totals import cell_totals
+from .frames import column, did_you_mean, in_memory, is_numeric
 from .population import read_numeric
 from .slabs import open_matrix
 
 IN_OBS = -1
 """The position of a name that is an `.obs` column, not a gene."""
+
+_DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
 
 
 @dataclass
@@ -90,6 +93,15 @@ class Expression:
             names = np.where(symbols.isna(), names, symbols.astype(str).to_numpy(object))
         return pd.Index(names, dtype=object)
 
+    @cached_property
+    def labels(self) -> pd.Index:
+        """The names, with those that repeat numbered as `name#1`, so that stored partners can be found again."""
+        repeated = self.names.duplicated(keep=False)
+        names = self.names[repeated].to_series()
+        labels = self.names.to_numpy(copy=True)
+        labels[repeated] = [f"{name}#{number + 1}" for name, number in names.groupby(level=0).cumcount().items()]
+        return pd.Index(labels, dtype=object)
+
     @property
     def log_base(self) -> float:
         """The base that `scanpy.pp.log1p` used."""
@@ -97,17 +109,14 @@ class Expression:
 
     def locate(self, names: Sequence[str], argument: str, *, allow_obs: bool = True) -> Ints:
         """Return each name's position among the genes, or `IN_OBS`."""
-        first = ~self.names.duplicated()
-        positions = np.append(np.flatnonzero(first), IN_OBS)[
-            self.names[first].get_indexer(pd.Index(names, dtype=object))
-        ]
-        repeated, in_obs = set(self.names[~first]), set(self.adata.obs.columns if allow_obs else ())
+        positions = self.labels.get_indexer(pd.Index(names, dtype=object))
+        repeated, in_obs = set(self.names[self.names.duplicated()]), set(self.adata.obs.columns if allow_obs else ())
         for name, position in zip(names, positions, strict=True):
             if name in repeated:
-                fix = (
-                    "Leave out `gene_symbols` and use its id" if self.gene_symbols else "Call `var_names_make_unique()`"
+                raise InputError(
+                    f"`{argument}`: more than one gene of {self.slot} is named {name!r}. Make the names unique, "
+                    f"or choose by their order: {listing(self.labels[self.names == name])}."
                 )
-                raise InputError(f"`{argument}`: more than one gene of {self.slot} is named {name!r}. {fix}.")
             if position != IN_OBS and name in in_obs:
                 raise InputError(f"`{argument}`: {name!r} is both a gene and a column of `.obs`. Rename the column.")
         if unknown := [name for name, at in zip(names, positions, strict=True) if at == IN_OBS and name not in in_obs]:
@@ -150,7 +159,7 @@ class Expression:
         if scale.n_not_finite:
             raise InputError(
                 f"{self.slot} holds {scale.n_not_finite} values that are NaN or infinite. "
-                "Leave their cells out with `mask_obs`."
+                "Leave their cells out with `mask_obs`, from the first step on."
             )
         if not self.check_values or scale.kind in {needs, EMPTY}:
             return ()
@@ -169,6 +178,20 @@ class Expression:
         if allow_scaled and scale.kind == SCALED:
             return (CepipWarning(message),)
         raise InputError(f"{message} `check_values=False` skips this check.")
+
+    def depth(self, cells: Ints) -> tuple[Floats, tuple[Warning, ...]]:
+        """Add up each cell's counts. Also warns if `.obs` shows that the matrix has lost many of them."""
+        depth, _, scale = cell_totals(self.matrix.take_cells(cells))
+        self.check(scale, needs=COUNTS)
+        for name in (name for name in _DEPTH_COLUMNS if name in self.adata.obs.columns):
+            totals = column(self.adata.obs, name, "depth_key").iloc[cells]
+            if is_numeric(totals) and depth.sum() < 0.8 * totals.sum():
+                message = (
+                    f"The genes of {self.slot} hold only {depth.sum() / totals.sum():.0%} of `.obs[{name!r}]`, so "
+                    f"their sum may be a poor depth. If genes were filtered out, pass `depth_key={name!r}`."
+                )
+                return depth, (CepipWarning(message),)
+        return depth, ()
 
     def _others(self) -> Iterator["Expression"]:
         sources = [(None, False)] * (self.adata.X is not None) + [(None, True)] * (self.adata.raw is not None)

@@ -1,6 +1,6 @@
 """Which cells are analysed, in which subsets, and whose they are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ from anndata import AnnData
 from .._core.arrays import Bools, Floats, Ints
 from .._core.design import INDICATOR
 from .._core.errors import InputError
-from .frames import as_floats, column, is_numeric, levels_of
+from .frames import as_floats, column, in_memory, is_numeric, levels_of
 
 WHOLE = "all"
 """The subset's name without `groupby`."""
@@ -87,7 +87,8 @@ def _check_complete(missing: Bools, argument: str, name: str) -> None:
     if missing.any():
         raise InputError(
             f"`{argument}`: {name!r} is missing or infinite in {missing.sum()} cells. "
-            f"Leave them out with `mask_obs=adata.obs[{name!r}].notna()`, or fill them in."
+            f"Leave them out with `mask_obs=adata.obs[{name!r}].notna()` "
+            "(`numpy.isfinite` for infinities), or fill them in."
         )
 
 
@@ -106,6 +107,15 @@ def read_labels(adata: AnnData, name: str, cells: Ints, argument: str) -> tuple[
     codes, levels = levels_of(column(adata.obs, name, argument).iloc[cells])
     _check_complete(codes < 0, argument, name)
     return codes, levels
+
+
+def categories(adata: AnnData, skip: Collection[str]) -> dict[str, Ints]:
+    """Return the codes of the `.obs` columns that group cells, such as cell types and batches."""
+    found = {}
+    for name, values in in_memory(adata.obs).select_dtypes(exclude=["number", "datetime"]).items():
+        if isinstance(name, str) and name not in skip and values.iloc[:2000].astype(str).nunique() <= _MAX_LEVELS:
+            found[name] = pd.factorize(values)[0].astype(np.int32)
+    return found
 
 
 def read_covariates(adata: AnnData, names: list[str], cells: Ints) -> tuple[Floats, list[str]]:

@@ -36,16 +36,21 @@ def open_result(adata: AnnData, key: str, kinds: Iterable[str] = slots.DEFAULT_K
     return Stored(adata, key, [*held, *expected, *kinds][0])
 
 
-def open_screen(adata: AnnData, key: str | None) -> "Stored":
-    """Open a screen: that of `tl.screen`, or the one that `tl.cepip` ran for its own GOI."""
-    own, of_fit = slots.DEFAULT_KEYS[slots.SCREEN], slots.DEFAULT_KEYS[slots.FIT]
-    if key is None:
-        key = of_fit if own not in adata.uns and is_result(adata.uns.get(of_fit), slots.FIT) else own
-    stored = open_result(adata, key, (slots.SCREEN, slots.FIT))
+def find_screen(adata: AnnData, key: str | None, goi: str | None = None) -> "Stored":
+    """Open the result that has the partners: by default that of `tl.screen`, or else `tl.cepip`'s for its own GOI."""
+    if key is not None:
+        return open_result(adata, key, (slots.SCREEN, slots.FIT))
+    defaults = ((slots.DEFAULT_KEYS[kind], kind) for kind in (slots.SCREEN, slots.FIT))
+    results = [Stored(adata, name, kind) for name, kind in defaults if is_result(adata.uns.get(name), kind)]
+    with_goi = [stored for stored in results if goi is not None and goi in stored.gois]
+    return [*with_goi, *results][0] if results else Stored(adata, slots.DEFAULT_KEYS[slots.SCREEN], slots.SCREEN)
+
+
+def open_screen(adata: AnnData, key: str | None, goi: str | None = None) -> "Stored":
+    """Open that result, which must come from a screen."""
+    stored = find_screen(adata, key, goi)
     if stored.kind == slots.FIT and stored.params["screen"] is None:
-        raise MissingError(
-            f"The result {key!r} was given its partners, and has no screen. Run `cepip.tl.screen` first."
-        )
+        raise MissingError(f"The result {stored.key!r} was given its partners. Run `cepip.tl.screen` first.")
     return stored
 
 
@@ -72,12 +77,12 @@ class Stored:
             first = "`cepip.tl.cepip` or `cepip.tl.fit`" if kind == slots.FIT else f"`cepip.tl.{kind}`"
             others = result_keys(adata, kind)
             hint = f", or pass as `key` one of {listing(others)}" if others else ""
-            raise MissingError(f"There is no such result in `.uns[{key!r}]`. Run {first} first{hint}.")
+            raise MissingError(f"`.uns[{key!r}]` holds no result of the kind {kind!r}. Run {first} first{hint}.")
         self.adata, self.key, self.kind = adata, key, kind
         self.entry: dict[str, Any] = in_memory(adata.uns[key])
         if self.entry["format_version"] > slots.FORMAT_VERSION:
             raise InputError(f"`.uns[{key!r}]` was written by a later release of cepip. Upgrade cepip to read it.")
-        if not {"params", "summary", "status", "contents", "tables"} <= self.entry.keys():
+        if not {"params", "summary", "status", "contents", "tables", "fingerprint", "n_obs"} <= self.entry.keys():
             raise MissingError(f"`.uns[{key!r}]` is incomplete, as after `concat`. Run `cepip.tl.{kind}` again.")
 
     @cached_property
@@ -96,13 +101,18 @@ class Stored:
         return self.entry["status"]["step"].unique().tolist()
 
     @cached_property
+    def gois(self) -> set[str]:
+        """The GOIs of an analysis or a screen."""
+        return {self.params["goi"]} if self.kind == slots.FIT else set(self.table("ranking", columns=["goi"])["goi"])
+
+    @cached_property
     def donor_labels(self) -> pd.Index | None:
         """The donors, in the order of their codes."""
         donors = self.entry["tables"].get("donors")
         return None if donors is None else donors["donor"].cat.categories
 
     @cached_property
-    def all_donors(self) -> pd.Index | None:
+    def all_donors(self) -> Any:
         """Those donors, followed by any without cells that the user gave totals for."""
         shares = self.entry["tables"].get("donor_shares")
         return self.donor_labels if shares is None else shares["donor"].cat.categories
@@ -113,12 +123,23 @@ class Stored:
             if step not in self.steps:
                 raise MissingError(f"The result {self.key!r} has no such step yet. Run `cepip.tl.{step}` first.")
 
+    def require_donors(self) -> pd.Index:
+        """Return the donors, or say how to get them."""
+        if self.donor_labels is None:
+            raise InputError(f"The result {self.key!r} has no donors. Rerun `cepip.tl.cepip` with `donor_key`.")
+        return self.donor_labels
+
+    def require_groups(self) -> None:
+        """Name the functions to run if CMRF was asked for, and has yet to give its Module."""
+        if self.entry["uses_cmrf"]:
+            self.require("inflection_point", "skcs", "band", "cmrf")
+
     @cached_property
     def cell_values(self) -> list[str]:
         """The names of the stored per-cell values."""
         contents = self.entry["contents"]
         names = contents["name"][contents["slot"] == "cells"].tolist()
-        return names + ["group"] * (("cell_class" if "cmrf" in self.steps else "ip_side") in names)
+        return [*names, "group"] if ("cell_class" if self.entry["uses_cmrf"] else "ip_side") in names else names
 
     def pick(self, subset: object | None) -> str:
         """Resolve a user's `subset`, which may be left out if there is only one."""
@@ -218,7 +239,7 @@ class Stored:
             found = fingerprint(self.values("x")[analysed], self.values("y")[analysed]) if analysed.any() else 0
         else:
             found = names_fingerprint(self.adata)
-        if found != self.entry.get("fingerprint"):
+        if (found, self.adata.n_obs) != (self.entry["fingerprint"], self.entry["n_obs"]):
             first = "`cepip.tl.fit` (or `cepip.tl.cepip`)" if self.kind == slots.FIT else f"`cepip.tl.{self.kind}`"
             raise InputError(
                 f"The result {self.key!r} was computed on other cells: the object has since been subsetted, "

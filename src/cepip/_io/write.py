@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._core.arrays import Array, Ints
 from .._core.errors import InputError
-from .._core.labels import LABELS, four_groups
+from .._core.labels import LABELS, final_groups
 from . import slots
 from .frames import from_codes, in_memory
 from .record import Outputs
@@ -29,13 +29,13 @@ def check_writable(adata: AnnData, key: str, kind: str, *, copy: bool) -> None:
         raise InputError("A backed AnnData cannot be copied. Pass `copy=False`: the file on disk is not changed.")
     if is_result(adata.uns.get(key), kind):
         return
-    taken = [f".uns[{key!r}]"] * (key in adata.uns)
+    taken = [f".uns[{key!r}]"] if key in adata.uns else []
     # `concat` drops `.uns` and keeps the columns, which are still ours to replace.
     if kind == slots.FIT and not {slots.obs_name(key, "ep"), slots.obs_name(key, "trep")} <= set(adata.obs.columns):
-        taken += [f".obsm[{key!r}]"] * (key in adata.obsm and "subset" not in getattr(adata.obsm[key], "columns", ()))
-        taken += [
-            f".obs[{name!r}]" for part in slots.OBS_COLUMNS if (name := slots.obs_name(key, part)) in adata.obs.columns
-        ]
+        if key in adata.obsm and "subset" not in getattr(adata.obsm[key], "columns", ()):
+            taken.append(f".obsm[{key!r}]")
+        names = (slots.obs_name(key, name) for name in slots.OBS_COLUMNS)
+        taken += [f".obs[{name!r}]" for name in names if name in adata.obs.columns]
     if taken:
         raise InputError(f"`{taken[0]}` holds something else, and would be replaced. Pass another `key_added`.")
 
@@ -60,7 +60,13 @@ def detached(adata: AnnData) -> AnnData:
 
 def write_entry(adata: AnnData, key: str, entry: dict[str, Any], *, copy: bool) -> AnnData | None:
     """Store a result that has no per-cell values."""
-    return _commit(adata, uns={key: {"fingerprint": names_fingerprint(adata)} | entry}, obs={}, obsm={}, copy=copy)
+    return _commit(
+        adata,
+        uns={key: {"n_obs": adata.n_obs, "n_vars": adata.n_vars, "fingerprint": names_fingerprint(adata)} | entry},
+        obs={},
+        obsm={},
+        copy=copy,
+    )
 
 
 def write_analysis(
@@ -84,10 +90,12 @@ def write_analysis(
             if steps["fit"].cells:
                 cells["subset"][rows[subset]] = code
         analysed = cells["subset"] >= 0
+        entry["n_obs"], entry["n_vars"] = adata.shape
         entry["fingerprint"] = fingerprint(*(cells[axis][analysed] for axis in "xy" if axis in cells))
     else:
         cells["subset"] = earlier.subset_codes
-    if (groups := _groups(cells, cmrf_asked=bool((entry["status"]["step"] == "cmrf").any()))) is not None:
+    entry["uses_cmrf"] = entry.get("uses_cmrf", False) or bool((entry["status"]["step"] == "band").any())
+    if (groups := final_groups(cells, uses_cmrf=entry["uses_cmrf"])) is not None:
         cells["group"] = groups
 
     levels: dict[str, Any] = {**LABELS, "subset": list(outputs)}
@@ -115,15 +123,6 @@ def _spread(outputs: Outputs, rows: Mapping[str, Ints], n_obs: int) -> dict[str,
                     cells[name] = np.full(n_obs, {"f": np.nan, "b": False, "i": -1}[values.dtype.kind], values.dtype)
                 cells[name][at] = values
     return cells
-
-
-def _groups(cells: Mapping[str, Array], *, cmrf_asked: bool) -> Ints | None:
-    """Cross the IP's sides with the Module, or with the TREP cells where CMRF was not asked for."""
-    if "ip_side" not in cells or (cmrf_asked and "cell_class" not in cells):
-        return None
-    if cmrf_asked:
-        return np.where(cells["cell_class"] < 0, -1, four_groups(cells["ip_side"], cells["in_module"]))
-    return four_groups(cells["ip_side"], cells.get("ip_trep", cells["trep"]))
 
 
 def _commit(

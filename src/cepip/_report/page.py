@@ -94,5 +94,9 @@ def _section(stored: Stored, subset: str, figures: list[tuple[Plot, Path]], note
 
 
 def _table(table: pd.DataFrame) -> str:
-    html = table.to_html(index=False, border=0, na_rep="", float_format="{:.3g}".format, justify="left", escape=True)
+    def number(value: float) -> str:
+        return f"{value:,.0f}" if value.is_integer() else f"{value:.3g}"
+
+    table = table.map(lambda value: value.replace("\n", " ") if isinstance(value, str) else value)
+    html = table.to_html(index=False, border=0, na_rep="", float_format=number, justify="left", escape=True)
     return f'<div class="table">{html}</div>'

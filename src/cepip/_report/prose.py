@@ -9,19 +9,28 @@ from .._core.steps.run import OK
 from .._io import slots
 from .._io.stored import Stored
 
+_MOSTLY = 0.5
+
 
 def _known(stored: Stored, subset: str) -> dict[str, Any]:
     return stored.table("summary", subset).iloc[0].dropna().to_dict()
 
 
 def verdict(stored: Stored, subset: str) -> str:
-    """Say in one sentence how far an analysis can be trusted."""
+    """Say briefly how far an analysis can be trusted."""
     values = _known(stored, subset)
     if "de" not in values:
         return f"Not analysed: {values['status']}"
     text = values.get("controls_verdict", "the relation has not been checked against matched genes or depth")
-    no_ip = "inflection_point" in stored.steps and "ip_x" not in values
-    return f"{text[0].upper()}{text[1:]}{'. There is no inflection point' * no_ip}."
+    said = [f"{text[0].upper()}{text[1:]}."]
+    if values.get("controls_grouping_share", 0) >= _MOSTLY:
+        said.append(
+            "But {controls_grouping} alone explains {controls_grouping_share:.0%} of the partners' variation, "
+            "so the two states may only tell its levels apart.".format_map(values)
+        )
+    if values["status"] != OK:
+        said.append("The run stopped early." if "ip_x" in values else "There is no inflection point.")
+    return " ".join(said)
 
 
 def sentences(stored: Stored, subset: str) -> list[str]:
@@ -40,7 +49,7 @@ def sentences(stored: Stored, subset: str) -> list[str]:
         lines.append(f"As for its shape, {values['bend_verdict']}.")
     if "associate" in stored.steps:
         lines.append(_association(stored.table("associate", subset)))
-    return lines + [f"The run stopped early: {values['status']}"] * (values["status"] != OK)
+    return lines if values["status"] == OK else [*lines, f"The run stopped early: {values['status']}"]
 
 
 _SENTENCES = {

@@ -10,7 +10,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from anndata import AnnData
 
-from .._core.errors import CepipWarning, check_number
+from .._core.errors import CepipWarning, InputError, check_number
 from .._core.parallel import progress
 from .._docs import documented
 from .._io import slots
@@ -27,7 +27,7 @@ _PACKAGES = ("cepip", "anndata", "numpy", "scipy", "pandas", "numba", "matplotli
 
 @documented(
     folder="The folder, which is made if need be. An earlier save in it is replaced; other files never are.",
-    key="The analysis to save. Screens, scans and CS-CORE results are all saved.",
+    key="The analysis to save. Any screens, scans and CS-CORE results are always saved with it.",
     subset="Draw and report only this level of `groupby`. The tables have all levels.",
     checks="Run the cheap checks of trust for the report, if they have not run: `controls`, `bend` and, up to 50,000\n"
     "cells, `stability` without the Module. `adata` is not changed.",
@@ -67,6 +67,11 @@ def save(
     first = find_results(adata, key)[0]
     if subset is not None:
         first.pick(subset)
+    try:
+        first.check_same_cells()
+    except InputError:
+        notes = ["The cells have changed since the analysis. The text is of all of it; the plots show what is left."]
+        checks = False
     if checks and first.kind == slots.FIT:
         adata = detached(adata)
         with warnings.catch_warnings():

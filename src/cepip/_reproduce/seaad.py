@@ -76,7 +76,7 @@ def _analyse(adata: AnnData, goi: str, partners: list[str], all_genes: AnnData |
     adata = AnnData(
         all_genes[adata.obs_names].X.copy(), adata.obs.copy(), all_genes.var, dict(adata.uns), obsm=dict(adata.obsm)
     )
-    tl.deg(adata)
+    tl.deg(adata, use_raw=False)
     return adata
 
 

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .._core.labels import LABELS, core_groups
 from .._core.ranks import stable_order
-from .._docs import documented
+from .._docs import ALL_SUBSETS, documented
 from .._io.frames import from_codes
 from .._io.stored import Stored
 
@@ -41,7 +41,7 @@ _FIRST = [
 ]
 
 
-@documented(subset="One level of `groupby`. By default, all.")
+@documented(subset=ALL_SUBSETS)
 def cells(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
     """Return the analysed cells, in `.obs` order and indexed by name.
 

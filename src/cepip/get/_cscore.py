@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import check_choice
-from .._docs import documented
+from .._docs import ALL_SUBSETS, documented
 from .._io import slots
 from .._io.expression import Expression
 from .._io.stored import Stored, open_result
@@ -46,14 +46,15 @@ def diff_cscore(adata: AnnData, value: str = "delta", *, key: str = "diff_cscore
     --------
     >>> import cepip
     >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.diff_cscore(adata, "sex", donor_key="donor", n_genes=5, layer="counts", n_permutations=9)
+    >>> source = dict(layer="counts", depth_key="total_counts")
+    >>> cepip.tl.diff_cscore(adata, "sex", donor_key="donor", n_genes=5, n_permutations=9, **source)
     >>> cepip.get.diff_cscore(adata).shape
     (5, 5)
     """
     return _matrix(Stored(adata, key, slots.DIFF_CSCORE), value, None)
 
 
-@documented(subset="One level of `groupby`. By default, all.")
+@documented(subset=ALL_SUBSETS)
 def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
     """Return a row per gene of :func:`cepip.tl.cscore`.
 
@@ -66,7 +67,7 @@ def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None =
     --------
     >>> import cepip
     >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cscore(adata, ["GOI", "MOD1", "NEG1"], layer="counts", covariates="age")
+    >>> cepip.tl.cscore(adata, ["GOI", "MOD1", "NEG1"], layer="counts", depth_key="total_counts", covariates="age")
     >>> age_effects = cepip.get.cscore_genes(adata)["mu_beta[age]"]
     """
     stored = Stored(adata, key, slots.CSCORE)
@@ -77,9 +78,7 @@ def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None =
     return genes
 
 
-@documented(
-    key="The name of a result of `tl.cscore` or `tl.diff_cscore`.", subset="One level of `groupby`. By default, all."
-)
+@documented(key="The name of a result of `tl.cscore` or `tl.diff_cscore`.", subset=ALL_SUBSETS)
 def cscore_pairs(adata: AnnData, *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
     """Return CS-CORE's matrices as one table, with each pair of different genes once.
 
@@ -115,8 +114,8 @@ def _matrix(stored: Stored, value: str, subset: object | None) -> pd.DataFrame:
     use_raw = params["use_raw"] and stored.adata.raw is not None
     var = stored.adata.raw.var if use_raw else stored.adata.var
     symbols = params["gene_symbols"] if params["gene_symbols"] in var.columns else None
-    present = Expression(stored.adata, use_raw=use_raw, gene_symbols=symbols).names
-    if not columns.isin(present).any():  # renamed, not dropped
+    present = Expression(stored.adata, use_raw=use_raw, gene_symbols=symbols).labels
+    if stored.adata.n_vars == entry["n_vars"]:  # at most renamed
         present = columns
     matrix = entry["matrices"][value][stored.subsets.index(stored.pick(subset))]
     keep_rows, keep_columns = rows.isin(present) | (params.get("goi") is not None), columns.isin(present)

@@ -4,16 +4,17 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import MissingError, check_choice
-from .._docs import documented
+from .._docs import ALL_SUBSETS, SCREEN_KEY, documented
 from .._io import slots
 from .._io.frames import did_you_mean
-from .._io.stored import Stored, is_result, open_screen
-
-_KEY = 'By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.'
-_ALL = "One level of `groupby`. By default, all."
+from .._io.stored import find_screen, open_screen
 
 
-@documented(key=_KEY, subset=_ALL, all_pairs="Include the pairs that pass only the first threshold, and `is_partner`.")
+@documented(
+    key=SCREEN_KEY,
+    subset=ALL_SUBSETS,
+    all_pairs="Include the pairs that pass only the first threshold, and `is_partner`.",
+)
 def screen(
     adata: AnnData, *, key: str | None = None, subset: object | None = None, all_pairs: bool = False
 ) -> pd.DataFrame:
@@ -34,8 +35,8 @@ def screen(
     stored = open_screen(adata, key)
     pairs = stored.table("screen", subset, ["goi", "partner", "rs", "tau", "direction", "is_partner"])
     if stored.has("partner_check"):
-        check = stored.table("partner_check", subset).drop(columns=["subset", "goi", "partner"])
-        pairs = pairs.join(check.set_axis(pairs.index[pairs["is_partner"]]))
+        pairs = pairs.merge(stored.table("partner_check"), how="left", on=["subset", "goi", "partner"])
+        pairs["cscore_confirmed"] = pairs["cscore_confirmed"].isin([True])
     return (
         pairs
         if all_pairs
@@ -43,7 +44,7 @@ def screen(
     )
 
 
-@documented(key=_KEY, subset=_ALL, all_gois="Include the GOIs without partners. Their `status` says why.")
+@documented(key=SCREEN_KEY, subset=ALL_SUBSETS, all_gois="Include the GOIs without partners. Their `status` says why.")
 def ranking(
     adata: AnnData, *, key: str | None = None, subset: object | None = None, all_gois: bool = False
 ) -> pd.DataFrame:
@@ -67,7 +68,8 @@ def ranking(
 
 @documented(
     goi="A GOI that was screened, or that `tl.cepip` analysed.",
-    key='By default `"cepip_screen"` or, if there is none, `"cepip"`.',
+    key='By default `"cepip_screen"` or, if that lacks the GOI, `"cepip"`. Pass `"cepip"` for the partners\n'
+    "that the analysis used.",
     direction='`"positive"`, `"negative"` or `"both"`.',
 )
 def partners(
@@ -87,18 +89,16 @@ def partners(
     >>> cepip.tl.cepip(adata, "GOI", cepip.get.partners(adata, "GOI"), donor_key="donor")
     """
     check_choice("direction", direction, ("positive", "negative", "both"))
-    fit_key = key or (None if slots.DEFAULT_KEYS[slots.SCREEN] in adata.uns else slots.DEFAULT_KEYS[slots.FIT])
-    if fit_key and is_result(adata.uns.get(fit_key), slots.FIT):
-        params = Stored(adata, fit_key).params
-        if params["screen"] is None and params["goi"] == goi:
-            return params["partners"] if direction in {params["direction"], "both"} else []
-    stored = open_screen(adata, key)
+    stored = find_screen(adata, key, goi)
+    if goi not in stored.gois:
+        raise MissingError(
+            f"{goi!r} was not screened.{did_you_mean(str(goi), stored.gois)} Run `cepip.tl.screen` for it."
+        )
+    if stored.kind == slots.FIT and stored.params["screen"] is None:
+        return stored.params["partners"] if direction in {stored.params["direction"], "both"} else []
     subset = stored.pick(subset)
-    screened = ranking(adata, key=stored.key, subset=subset, all_gois=True)["goi"]
-    if screened.empty:
+    if stored.table("ranking", subset).empty:
         raise MissingError(f"The subset {subset!r} was not screened: {stored.status(stored.kind, subset)}")
-    if not (screened == goi).any():
-        raise MissingError(f"{goi!r} was not screened.{did_you_mean(str(goi), screened)} Run `cepip.tl.screen` for it.")
     pairs = screen(adata, key=stored.key, subset=subset)
     pairs = pairs[(pairs["goi"] == goi) & ((pairs["direction"] == direction) | (direction == "both"))]
     return pairs.sort_values(pairs.columns[3], key=lambda values: -values.abs(), kind="stable")["partner"].tolist()

@@ -6,11 +6,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import MissingError, listing
-from .._docs import documented
+from .._docs import ALL_SUBSETS, documented
 from .._io import slots
 from .._io.stored import Stored, open_result
-
-_ALL = "One level of `groupby`. By default, all."
 
 _SUMMARY = [
     "subset",
@@ -49,7 +47,7 @@ _SUMMARY = [
 ]
 
 
-@documented(key="The name of any stored result.", subset=_ALL)
+@documented(key="The name of any stored result.", subset=ALL_SUBSETS)
 def summary(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
     """Return a row per subset, with its `status`: "ok", or why the run stopped.
 
@@ -70,7 +68,9 @@ def summary(adata: AnnData, *, key: str = "cepip", subset: object | None = None)
     return rows.reindex(columns=list(dict.fromkeys([*_SUMMARY, *rows]))) if stored.kind == slots.FIT else rows
 
 
-@documented(name="The table's name, as :doc:`/format` lists them.", key="The name of any stored result.", subset=_ALL)
+@documented(
+    name="The table's name, as :doc:`/format` lists them.", key="The name of any stored result.", subset=ALL_SUBSETS
+)
 def table(adata: AnnData, name: str, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
     """Return any stored table, such as the grid of a curve.
 
@@ -92,7 +92,7 @@ def table(adata: AnnData, name: str, *, key: str = "cepip", subset: object | Non
     return stored.table(name, subset)
 
 
-@documented(key="The name of any stored result.", subset=_ALL)
+@documented(key="The name of any stored result.", subset=ALL_SUBSETS)
 def warnings(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
     """Return the warnings that the stored steps gave.
 
@@ -138,7 +138,7 @@ def _getter(name: str, step: str, purpose: str, columns: str, *, stored_as: str 
             *(f">>> {line}" for line in example),
         ]
     )
-    return documented(subset=_ALL)(getter)
+    return documented(subset=ALL_SUBSETS)(getter)
 
 
 prss = _getter("prss", "fit", "Return a row per basis size that was tried.", "k prss rss de selected")

@@ -3,11 +3,10 @@
 import pandas as pd
 from anndata import AnnData
 
-from .._docs import documented
+from .._docs import ALL_SUBSETS, documented
 from .._io import slots
 from .._io.stored import Stored
 
-_ALL = "One level of `groupby`. By default, all."
 _BEND = ("pval", "x", "x_low", "x_high", "y", "slope_below", "slope_above", "unit", "verdict")
 
 
@@ -19,7 +18,7 @@ def _summary_of(adata: AnnData, key: str, subset: object | None, step: str) -> p
     return stored.table("summary", subset).assign(status=status.to_numpy())
 
 
-@documented(subset=_ALL)
+@documented(subset=ALL_SUBSETS)
 def stability(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
     """Return the intervals of :func:`cepip.tl.stability`: a row each for `ip_x`, `ip_y`, `de` and `iprs`.
 
@@ -47,7 +46,7 @@ def stability(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
 
 
-@documented(subset=_ALL)
+@documented(subset=ALL_SUBSETS)
 def bend(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
     """Return the test and the break of :func:`cepip.tl.bend`, a row per subset.
 
@@ -72,7 +71,7 @@ def bend(adata: AnnData, *, key: str = "cepip", subset: object | None = None) ->
     )
 
 
-@documented(subset=_ALL)
+@documented(subset=ALL_SUBSETS)
 def scan(adata: AnnData, *, key: str = "cepip_scan", subset: object | None = None) -> pd.DataFrame:
     """Return a row per GOI of :func:`cepip.tl.scan`.
 

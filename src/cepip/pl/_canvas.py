@@ -98,7 +98,9 @@ def _finish(drawn: Any, show: bool) -> Any:
 
 def describe(ax: Axes, view: View, title: str, subtitle: str = "", *, x: str = "", y: str = "") -> None:
     """Title a panel and name its axes."""
-    lines = [part for line in subtitle.replace("`", "").splitlines() for part in textwrap.wrap(line, 64)]
+    lines = [
+        part for line in f"{subtitle}{view.caveat}".replace("`", "").splitlines() for part in textwrap.wrap(line, 64)
+    ]
     lines = lines if len(lines) <= 4 else [*lines[:3], f"{lines[3]} …"]
     place: dict[str, Any] = {
         "xy": (0, 1),
@@ -152,6 +154,7 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Iterable[object], *, spl
     """Name points in the margins, left or right of `split`, where labels cannot cover data or each other."""
     names, (left, right), (bottom, top) = np.array(list(names), object), ax.get_xlim(), ax.get_ylim()
     margin = min(0.5, 0.1 + 0.024 * max((len(str(name)) for name in names), default=0)) * (right - left)
+    ax.set_xticks([tick for tick in ax.get_xticks() if left <= tick <= right])  # none in the margins
     ax.set_xlim(left - margin * np.any(x < split), right + margin * np.any(x >= split))
     for on_side, edge, align in ((x < split, left, "right"), (x >= split, right, "left")):
         order = np.flatnonzero(on_side)[np.argsort(-y[on_side], kind="stable")]

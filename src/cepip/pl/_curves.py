@@ -1,5 +1,7 @@
 """Plots of the fitted curves."""
 
+from functools import partial
+
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -77,10 +79,11 @@ def _mark_ip(ax: Axes, view: View, *, both: bool = True) -> None:
         layers.ip_lines(ax, values["ip_x"], values["ip_y"] if both else None, (values["ip_x_low"], values["ip_x_high"]))
 
 
-@documented()
+@documented(color="A categorical column of `.obs`, such as the cell type, to colour the cells by instead.")
 def fit(
     adata: AnnData,
     *,
+    color: str | None = None,
     key: str = "cepip",
     subset: object | None = None,
     show: bool | None = None,
@@ -99,15 +102,17 @@ def fit(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.pl.fit(adata)
     """
-    return draw_one(fit_panel, View.of(adata, key, subset), ax, show)
+    return draw_one(partial(fit_panel, color=color), View.of(adata, key, subset), ax, show)
 
 
-def fit_panel(ax: Axes, view: View) -> None:
+def fit_panel(ax: Axes, view: View, *, color: str | None = None) -> None:
     """Draw all cells around the fit that the IP comes from."""
     view.need("fit")
     own_fit = not view.table("ip_curve").empty
     cells, trep = layers.Cells(ax, view, view["x"], view["y"]), view["ip_trep" if own_fit else "trep"]
-    if view.has_ip:
+    if color is not None:
+        cells.levels(*view.levels(color))
+    elif view.has_ip:
         cells.groups(np.ones_like(trep), four_groups(view["ip_side"], trep))
     else:
         cells.add(trep, "TREP", PURPLE)

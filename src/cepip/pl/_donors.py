@@ -1,5 +1,6 @@
 """Plots of donors."""
 
+import textwrap
 from functools import partial
 
 import numpy as np
@@ -77,7 +78,7 @@ def _outcome(name: str, ax: Axes, view: View) -> None:
         coding = view.table("associate").set_index("outcome").loc[name, "coding"]
     else:
         donors = DonorValues(view.stored)
-        numbers, coding = code_outcome(donors.get(name, "outcome"), name)
+        numbers, coding = code_outcome(donors.get(name, "outcome", view.subset), name)
         values = pd.Series(numbers, donors.donors)
     points = pd.DataFrame({"x": shares, "y": values.reindex(shares.index)}).dropna()
     if len(points) < 3 or points.nunique().min() < 2:
@@ -147,7 +148,8 @@ def _forest(ax: Axes, view: View) -> None:
             else f"ΔR² {row['delta_r2']:.2f}, FDR {row['pval_adj']:.2g}"
         )
         ax.annotate(text, (1.02, place), xycoords=ax.get_yaxis_transform(), va="center", size=SMALL)
-    name_ticks(ax.yaxis, rows.index, rows["outcome"])
+    codings = (f"\n({textwrap.shorten(coding, 30, placeholder=' …')})" if coding else "" for coding in rows["coding"])
+    name_ticks(ax.yaxis, rows.index, (name + coding for name, coding in zip(rows["outcome"], codings, strict=True)))
     ax.set_ylim(len(rows) - 0.4, -0.6)
     text = f"adjusted for {', '.join(settings['covariates'])}" if settings["covariates"] else "no covariates"
     describe(

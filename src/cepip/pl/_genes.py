@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from .._core.errors import AnalysisError, MissingError, check_choice
 from .._core.labels import GREY, NAVY, RED
 from .._core.steps.run import OK
-from .._docs import documented
+from .._docs import SCREEN_KEY, documented
 from .._io import slots
 from .._io.frames import did_you_mean
 from .._io.stored import Stored, open_screen
@@ -33,7 +33,7 @@ def _points(ax: Axes, x: pd.Series, y: pd.Series, label: str, color: str, size: 
 
 @documented(
     goi="The GOI. By default, the one that ranks first.",
-    key='By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.',
+    key=SCREEN_KEY,
 )
 def screen(
     adata: AnnData,
@@ -59,7 +59,7 @@ def screen(
     >>> cepip.tl.screen(adata)
     >>> cepip.pl.screen(adata, "GOI")
     """
-    return draw_one(partial(_screen, goi), View(open_screen(adata, key), subset), ax, show, (5.8, 5))
+    return draw_one(partial(_screen, goi), View(open_screen(adata, key, goi), subset), ax, show, (5.8, 5))
 
 
 def _screen(goi: str | None, ax: Axes, view: View) -> None:

@@ -13,6 +13,7 @@ from ._view import View
 
 INDIGO, TEAL, BLUE, ORANGE, CHARCOAL = "#4F46E5", "#0F766E", "#2563EB", "#EA580C", "#374151"
 
+_MAX_LEVELS = 8
 _RASTER_FROM = 2000
 _THIN_FROM, _THIN_GRID = 50_000, 400
 
@@ -61,6 +62,17 @@ class Cells:
         """Draw cells in the four groups, TREP on top."""
         for code, (label, color) in enumerate(self.view.group_colors.items()):
             self.add(cells & (codes == code), label, color, z=2.2 - code % 2 / 10)
+
+    def levels(self, codes: Ints, names: pd.Index) -> None:
+        """Draw the largest levels of a column in colours, and the rest in grey."""
+        import seaborn
+
+        largest = np.sort(np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:_MAX_LEVELS])
+        colors = seaborn.color_palette("colorblind")
+        for code, color in zip(largest, colors[:7] + colors[8:], strict=False):  # the eighth is grey
+            self.add(codes == code, str(names[code]).lstrip("_"), color)
+        if (rest := ~np.isin(codes, largest)).any():
+            self.background(rest)
 
     def core(self) -> None:
         """Draw the core in its four groups, or in purple without an IP, over the other cells."""

@@ -10,6 +10,7 @@ from .._core.arrays import Array, Bools, Ints
 from .._core.errors import AnalysisError
 from .._core.labels import ANCHOR, ORIGINAL_ONLY, RECOVERED, four_groups
 from .._core.steps.run import OK
+from .._io.frames import column, levels_of
 from .._io.population import WHOLE
 from .._io.stored import Stored
 
@@ -38,6 +39,10 @@ class View:
         """Return the subset's rows of a table."""
         return self.stored.table(name, self.subset)
 
+    def levels(self, name: str) -> tuple[Ints, pd.Index]:
+        """Return the codes and levels of an `.obs` column in the subset's cells."""
+        return levels_of(column(self.stored.adata.obs, name, "color").iloc[self.stored.rows[self.subset]])
+
     def reason(self, step: str) -> str:
         """Return why a step gave no result, or nothing if it did."""
         if step not in self.stored.steps:
@@ -59,6 +64,14 @@ class View:
     def title_suffix(self) -> str:
         """The subset's name, for titles."""
         return "" if self.subset == WHOLE and self.params.get("groupby") is None else f" · {self.subset}"
+
+    @property
+    def caveat(self) -> str:
+        """A line for the subtitle, if the cells are no longer those that were analysed."""
+        if not self._cells:
+            return ""
+        shown = self.stored.rows[self.subset].size
+        return "" if shown == self.summary["n_cells"] else f"\nOnly the points are of the {shown:,} cells at hand"
 
     @property
     def x_name(self) -> str:

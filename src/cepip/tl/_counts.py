@@ -13,7 +13,7 @@ from .._core.errors import AnalysisError, CepipWarning, ConvergenceWarning, Inpu
 from .._core.matrix import PANEL_ENTRIES, Matrix
 from .._core.memory import check_fits, free_bytes
 from .._core.scale import COUNTS
-from .._core.totals import cell_totals, gene_totals
+from .._core.totals import gene_totals
 from .._io.expression import Expression
 from .._io.frames import as_names
 from .._io.population import read_covariates, read_numeric
@@ -37,17 +37,16 @@ class CountInput:
     @classmethod
     def read(cls, expression: Expression, cells: Ints, arguments: Mapping[str, Any]) -> "CountInput":
         """Read `depth_key`, or else add up all genes, and read `covariates`."""
+        warnings: tuple[Warning, ...] = ()
         if (depth_key := arguments["depth_key"]) is None:
-            depth, _, scale = cell_totals(expression.matrix.take_cells(cells))
-            expression.check(scale, needs=COUNTS)
+            depth, warnings = expression.depth(cells)
         else:
             depth = read_numeric(expression.adata, depth_key, cells, "depth_key")
         if np.any(depth < 0):
             raise InputError(f"{np.sum(depth < 0)} cells have a negative depth. `depth_key` names their total counts.")
-        warnings: tuple[Warning, ...] = ()
         if (empty := depth == 0).any():
             names = listing(expression.adata.obs_names[cells[empty]], 3)
-            warnings = (CepipWarning(f"{empty.sum()} cells of zero depth are left out: {names}."),)
+            warnings += (CepipWarning(f"{empty.sum()} cells of zero depth are left out: {names}."),)
         cells, depth = cells[~empty], depth[~empty]
         if cells.size < _MIN_CELLS:
             raise AnalysisError(f"There are {cells.size} cells with counts, and CS-CORE needs {_MIN_CELLS}.")

@@ -9,17 +9,18 @@ from anndata import AnnData
 from .._core import cscore as core
 from .._core.arrays import Array, Ints
 from .._core.cscore import CscoreSettings as Settings
-from .._core.errors import AnalysisError, CepipWarning, InputError, check_number, listing
-from .._core.parallel import progress, thread_count
+from .._core.errors import CepipWarning, InputError, check_number, listing
+from .._core.parallel import thread_count
 from .._core.steps.run import OK, Output, stack
 from .._docs import documented
 from .._io import slots
 from .._io.expression import Expression
 from .._io.frames import as_names
-from .._io.population import WHOLE, Mask, read_population
+from .._io.population import WHOLE, Mask, read_labels, read_population
 from .._io.record import build_entry
 from .._io.write import check_writable, write_entry
 from ._counts import CountInput, check_size, convergence_warnings, top_genes
+from ._later import for_each_subset
 from ._messages import announce, logger
 from ._settings import Rng, params_of, pick, seed_from
 
@@ -99,19 +100,16 @@ def cscore(
     shape = (len(population.subsets), rows.size, listed.size)
     matrices = {name: np.zeros(shape, bool) if name == "clipped" else np.full(shape, np.nan) for name in _MATRICES}
 
-    outputs = {}
-    for number, (subset, at) in progress(enumerate(population.subsets.items()), "Subsets", shape[0]):
-        try:
-            counts = CountInput.read(expression, population.cells[at], arguments)
-            result = counts.cscore(ordered, gois, settings)
-        except AnalysisError as error:
-            if groupby is None:
-                raise
-            outputs[subset] = {slots.CSCORE: Output(summary={"n_cells": at.size}, status=str(error))}
-            continue
+    def estimate(subset: str) -> Output:
+        counts = CountInput.read(expression, population.cells[population.subsets[subset]], arguments)
+        result = counts.cscore(ordered, gois, settings)
         for name, matrix in matrices.items():
-            matrix[number] = _as_listed(getattr(result, name), columns, square=gois is None)
-        outputs[subset] = {slots.CSCORE: _describe(result, counts, expression.names[listed].to_numpy(), columns)}
+            matrix[list(population.subsets).index(subset)] = _as_listed(
+                getattr(result, name), columns, square=gois is None
+            )
+        return _describe(result, counts, expression.labels[listed].to_numpy(), columns)
+
+    outputs = for_each_subset(slots.CSCORE, population.subsets, estimate, raises=groupby is None)
     announce(outputs)
     params = _params(arguments, settings, expression) | population.params | {"goi": as_names(goi, "goi") or None}
     entry = build_entry(slots.CSCORE, outputs, {slots.CSCORE: params})
@@ -175,7 +173,9 @@ def diff_cscore(
     settings, population, seed = pick(Settings, arguments), read_population(adata, arguments), seed_from(rng)
     if groupby is None or population.donor_codes is None:
         raise InputError("The test permutes donors between two groups. Pass `groupby` and `donor_key`.")
-    levels = sorted(population.subsets) if groups is None else [str(level) for level in groups]
+    if groups is None:
+        groups = sorted(read_labels(adata, groupby, population.cells, "groupby")[1])
+    levels = [str(level) for level in groups]
     if len(levels) != 2 or len(set(levels) & set(population.subsets)) != 2:
         raise InputError(f"Name two levels of {groupby!r} as `groups`. It has {listing(population.subsets)}.")
     first, second = (population.cells[population.subsets[level]] for level in levels)
@@ -199,8 +199,12 @@ def diff_cscore(
     columns = np.searchsorted(ordered, listed)
     summary = {"first": levels[0], "second": levels[1], "n_cells": counts.cells.size, "n_genes": listed.size}
     summary |= {"paired": result.paired, "n_permutations": result.n_permutations}
-    table = {"gene": expression.names[listed].to_numpy(), "flagged": result.flagged[columns]}
-    outputs = {WHOLE: {slots.DIFF_CSCORE: Output({}, summary, {"genes": table}, OK, counts.warnings)}}
+    table = {"gene": expression.labels[listed].to_numpy(), "flagged": result.flagged[columns]}
+    warnings = counts.warnings
+    if result.n_permutations < n_permutations and (least := 2 / (result.n_permutations + 1)) > 0.05:
+        message = f"The donors allow only {result.n_permutations} permutations, so no p can be below {least:.2f}."
+        warnings += (CepipWarning(message),)
+    outputs = {WHOLE: {slots.DIFF_CSCORE: Output({}, summary, {"genes": table}, OK, warnings)}}
     announce(outputs)
     params = _params(arguments, settings, expression) | population.params | {"groups": levels, "seed": seed}
     names = ("delta", "est_first", "est_second", "pval", "pval_adj")
@@ -233,7 +237,7 @@ def _params(arguments: dict[str, Any], settings: Settings, expression: Expressio
 
 
 def _gene_matrices(expression: Expression, rows: Ints, columns: Ints, matrices: dict[str, Array]) -> dict[str, Any]:
-    names = expression.names.to_numpy()
+    names = expression.labels.to_numpy()
     return {"matrices": matrices, "row_genes": names[rows], "column_genes": names[columns]}
 
 

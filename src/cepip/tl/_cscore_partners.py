@@ -8,22 +8,22 @@ from anndata import AnnData
 
 from .._core.arrays import Bools, Ints
 from .._core.cscore import Coexpression, CscoreSettings
-from .._core.errors import AnalysisError, check_number
+from .._core.errors import check_number
 from .._core.parallel import thread_count
 from .._core.ranks import adjust_fdr
 from .._core.scale import COUNTS
 from .._core.screen import ScreenSettings
 from .._core.steps.run import Output
-from .._docs import documented
+from .._docs import SCREEN_KEY, documented
 from .._io import slots
 from .._io.expression import IN_OBS, Expression
 from .._io.frames import as_names
 from .._io.population import Mask
 from .._io.record import build_entry
-from .._io.stored import Stored
+from .._io.stored import open_screen
 from .._io.write import check_writable, write_entry
 from ._counts import CountInput, convergence_warnings, top_genes
-from ._later import inherited_population
+from ._later import LaterStep, for_each_subset, inherited_population
 from ._messages import announce
 from ._partners import ScreenInput
 from ._settings import params_of, pick
@@ -71,6 +71,7 @@ def screen_counts(
 
 
 @documented(
+    key=SCREEN_KEY,
     layer="The layer with the counts. By default, `.X`.",
     mask_obs="Needed only if the screen was given an array as its mask: that array.",
     min_est="A confirmed partner's estimate is at least this, in the direction of its rank correlation.",
@@ -87,7 +88,7 @@ def check_partners(
     fdr: float = PartnerRule.fdr,
     mask_obs: Mask = None,
     check_values: bool = True,
-    key: str = "cepip_screen",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
@@ -110,38 +111,38 @@ def check_partners(
     True
     """
     arguments = dict(locals())
-    stored = Stored(adata, key, slots.SCREEN)
-    check_writable(adata, key, slots.SCREEN, copy=copy)
+    stored = open_screen(adata, key)
+    check_writable(adata, stored.key, stored.kind, copy=copy)
     rule, population = pick(PartnerRule, arguments), inherited_population(stored, arguments)
     expression = pick(Expression, arguments, gene_symbols=stored.params["gene_symbols"], n_threads=thread_count(n_jobs))
-    outputs = {}
-    for subset in stored.subsets:
+
+    def check(subset: str) -> Output:
         pairs = stored.table("screen", subset, ["goi", "partner", "direction", "is_partner"]).query(
             "is_partner == True"
         )
         gois, partners = (expression.locate(pairs[role].tolist(), role) for role in ("goi", "partner"))
         est, pval = np.full((2, len(pairs)), np.nan)
-        output = Output()
+        warnings: tuple[Warning, ...] = ()
         if (are_genes := gois != IN_OBS).any():
-            try:
-                counts = CountInput.read(expression, population.cells[population.subsets[subset]], arguments)
-                est[are_genes], pval[are_genes] = _estimate(counts, gois[are_genes], partners[are_genes])
-                output = Output(warnings=counts.warnings)
-            except AnalysisError as error:
-                if population.params["groupby"] is None:
-                    raise
-                output = Output(status=str(error))
+            counts = CountInput.read(expression, population.cells[population.subsets[subset]], arguments)
+            est[are_genes], pval[are_genes] = _estimate(counts, gois[are_genes], partners[are_genes])
+            warnings = counts.warnings
         adjusted, signs = adjust_fdr(pval), np.where(pairs["direction"] == "positive", 1, -1)
         table = {role: pairs[role].to_numpy(object) for role in ("goi", "partner")}
         table |= {"cscore_est": est, "cscore_pval": pval, "cscore_pval_adj": adjusted}
         table["cscore_confirmed"] = (signs * est >= rule.min_est) & (adjusted < rule.fdr)
-        outputs[subset] = {"check_partners": replace(output, tables={"partner_check": table})}
-    announce(outputs)
+        return Output(tables={"partner_check": table}, warnings=warnings)
+
+    name = "check_partners"
+    outputs = for_each_subset(name, stored.subsets, check, raises=population.params["groupby"] is None)
     params = (
         params_of(rule) | expression.params | {"covariates": as_names(covariates, "covariates"), "depth_key": depth_key}
     )
-    entry = build_entry(slots.SCREEN, outputs, {"check_partners": params}, earlier=stored, outdated=["check_partners"])
-    return write_entry(adata, key, entry, copy=copy)
+    if stored.kind == slots.FIT:
+        return LaterStep(name, arguments | {"key": stored.key}).store(outputs, params)
+    announce(outputs)
+    entry = build_entry(slots.SCREEN, outputs, {name: params}, earlier=stored, outdated=[name])
+    return write_entry(adata, stored.key, entry, copy=copy)
 
 
 def _estimate(counts: CountInput, gois: Ints, partners: Ints) -> tuple[np.ndarray, np.ndarray]:

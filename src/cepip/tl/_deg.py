@@ -9,7 +9,7 @@ from .._core.arrays import Ints
 from .._core.deg import CONTRASTS, DegSettings, GroupTotals, compare_by_cell, compare_by_donor, paired_donors, prepare
 from .._core.errors import AnalysisError, CepipWarning, InputError, listing
 from .._core.labels import GROUPS
-from .._core.matrix import runs_of
+from .._core.matrix import dense_batches
 from .._core.memory import check_fits
 from .._core.steps.donor_shares import check_has_groups
 from .._core.steps.run import OK, Output, Run, Table, stack
@@ -17,9 +17,8 @@ from .._core.totals import gene_totals
 from .._docs import documented
 from .._io.expression import Expression
 from ._later import LaterStep
+from ._messages import warn
 from ._settings import params_of, pick
-
-_TOTALS_PER_PASS = 2**25
 
 
 @documented(
@@ -77,6 +76,7 @@ def deg(
     settings, pairs = pick(DegSettings, later.arguments), _parse_contrasts(contrasts)
     if unit == "donor" and later.stored.donor_labels is None:
         raise InputError('`unit="donor"` needs donors. Rerun the fit with `donor_key`, or pass `unit="cell"`.')
+    later.stored.require_groups()
     expression = later.expression()
     outputs, runs = {}, {}
     for subset, run in later.runs.items():
@@ -88,6 +88,8 @@ def deg(
             outputs[subset] = Output(tables={"deg_contrasts": stack(rows)}, status=str(error))
     for subset, totals in _group_totals(expression, runs, later.stored.rows, by_donor=unit == "donor"):
         outputs[subset] = _compare(expression, later.stored.rows[subset], runs[subset], totals, pairs, settings)
+    if layer is None and use_raw is None and later.source_has_changed(expression):
+        warn([CepipWarning(f"The values in {expression.slot} have changed since the fit. The test uses the new ones.")])
     params = {"contrasts": list(pairs)} | params_of(settings) | expression.params
     return later.store({subset: {"deg": outputs[subset]} for subset in later.runs}, params)
 
@@ -112,14 +114,13 @@ def _group_totals(
     n_genes, names = expression.matrix.shape[1], list(runs)
     n_labels = np.array([len(GROUPS) * (run.donors.count if by_donor else 1) for run in runs.values()], int)
     check_fits(20 * n_labels.max(initial=0) * n_genes, "Totalling every gene by donor", "Subset the genes first.")
-    for batch in runs_of(n_labels * n_genes, _TOTALS_PER_PASS):
+    for batch in dense_batches(n_labels * n_genes):
         starts = np.append(0, np.cumsum(n_labels[batch]))
         labels = np.full(expression.adata.n_obs, -1)
         for name, start, count in zip(names[batch], starts, n_labels[batch], strict=False):
             run = runs[name]
-            labels[rows[name]] = (
-                start + run.cells["group"].astype(int) * (count // len(GROUPS)) + by_donor * run.donors.codes
-            )
+            donors = run.donors.codes if by_donor else 0
+            labels[rows[name]] = start + run.cells["group"].astype(int) * (count // len(GROUPS)) + donors
         used = labels >= 0
         totals = gene_totals(expression.matrix.take_cells(used), labels[used], starts[-1], expression.log_base)
         expression.check(totals.scale)

@@ -12,13 +12,14 @@ from .._core.errors import CepipWarning, InputError, check_choice, listing
 from .._core.labels import GROUPS
 from .._core.steps.associate import AssociateStep, DonorVariables
 from .._core.steps.donor_shares import DonorSharesStep
-from .._core.steps.run import Table
+from .._core.steps.run import Table, advance
 from .._docs import documented
-from .._io.donor_variables import DonorTable, DonorValues, Totals, code_outcome
+from .._io.donor_totals import Totals, read_totals
+from .._io.donor_variables import DonorTable, DonorValues, code_outcome
 from .._io.frames import as_names
-from .._io.population import UNNAMED, WHOLE, expand_covariates
+from .._io.population import UNNAMED, expand_covariates
 from ._later import LaterStep
-from ._messages import logger, warn
+from ._messages import log
 from ._settings import params_of
 
 _PREDICTORS = [*(f"{kind}_{group}" for kind in ("pct", "n") for group in GROUPS), "pct_module"]
@@ -26,9 +27,9 @@ _PREDICTORS = [*(f"{kind}_{group}" for kind in ("pct", "n") for group in GROUPS)
 
 @documented(
     n_total="Each donor's denominator: a mapping or Series by donor, a column of `.obs`, or a DataFrame of donors ×\n"
-    "`groupby` levels. Donors without one are left out, and those without cells get shares of 0.\n"
-    "By default, all of the donor's cells in the population,\n"
-    "including those that `expressed_only` dropped."
+    "`groupby` levels. By default, all of the donor's cells in the population, those that `expressed_only` dropped\n"
+    "included. A donor without a total is left out. One with a total but no cells gets shares of 0; with `groupby`\n"
+    "or `mask_obs`, only if a DataFrame gives that total."
 )
 def donor_shares(adata: AnnData, *, n_total: Totals = None, key: str = "cepip", copy: bool = False) -> AnnData | None:
     """Count each donor's cells in the four groups. Needs :func:`cepip` with a `donor_key`.
@@ -46,16 +47,26 @@ def donor_shares(adata: AnnData, *, n_total: Totals = None, key: str = "cepip", 
     >>> shares = cepip.get.donor_shares(adata)[["donor", "pct_PostIP"]]
     """
     later = LaterStep("donor_shares", dict(locals()), ("donors",))
-    later.donor_labels = later.stored.donor_labels
-    by_donor = DonorValues(later.stored)
+    later.donor_labels = later.stored.require_donors()
+    later.stored.require_groups()
+    warnings: dict[str, tuple[Warning, ...]] = dict.fromkeys(later.runs, ())
     if n_total is not None:
-        totals, later.donor_labels = by_donor.totals(n_total)
+        totals, later.donor_labels = read_totals(later.stored, n_total, later.donor_labels)
         for subset, run in later.runs.items():
-            run.tables["donors"] = _with_totals(run.tables["donors"], totals[subset], later.donor_labels, subset)
-    return later.apply(DonorSharesStep(), n_total=n_total if n_total is None or isinstance(n_total, str) else UNNAMED)
+            run.tables["donors"], warnings[subset] = _with_totals(
+                run.tables["donors"], totals[subset], later.donor_labels
+            )
+    outputs = {
+        subset: {
+            name: replace(output, warnings=warnings[subset])
+            for name, output in advance(run, [DonorSharesStep()], n_threads=1).items()
+        }
+        for subset, run in later.runs.items()
+    }
+    return later.store(outputs, {"n_total": n_total if n_total is None or isinstance(n_total, str) else UNNAMED})
 
 
-def _with_totals(counted: Table, totals: Floats, donors: pd.Index, subset: str) -> Table:
+def _with_totals(counted: Table, totals: Floats, donors: pd.Index) -> tuple[Table, tuple[Warning, ...]]:
     n_cells, (has_cells, left_out) = np.zeros(totals.size), np.zeros((2, totals.size), bool)
     at = counted["donor"]
     n_cells[at], has_cells[at], left_out[at] = counted["n_cells"], True, counted["left_out"]
@@ -68,9 +79,10 @@ def _with_totals(counted: Table, totals: Floats, donors: pd.Index, subset: str) 
         "Donors without `n_total` are left out": has_cells & np.isnan(totals),
         "Donors with `n_total` but no cells have shares of 0": ~has_cells & (totals > 0),
     }
-    where = "" if subset == WHOLE else f"{subset!r}: "
-    warn(CepipWarning(f"{where}{text}: {listing(donors[which])}.") for text, which in unmatched.items() if which.any())
-    return {"donor": np.arange(totals.size), "n_total": totals, "left_out": left_out}
+    found = tuple(
+        CepipWarning(f"{text}: {listing(donors[which])}.") for text, which in unmatched.items() if which.any()
+    )
+    return {"donor": np.arange(totals.size), "n_total": totals, "left_out": left_out}, found
 
 
 @documented(
@@ -117,20 +129,19 @@ def associate(
     if not outcomes:
         raise InputError("`outcomes` is empty. Name at least one.")
     donors = DonorValues(later.stored, donor_table)
-    coded = {name: code_outcome(donors.get(name, "outcomes"), name) for name in outcomes}
-    values, terms = expand_covariates({name: donors.get(name, "covariates") for name in covariates})
-    variables = DonorVariables(
-        outcomes={name: numbers for name, (numbers, _) in coded.items()},
-        codings={name: coding for name, (_, coding) in coded.items()},
-        covariates=values.reshape(len(donors.donors), len(terms)),
-        terms=terms,
-    )
-    for name, coding in variables.codings.items():
-        if coding:
-            logger.info("%s is coded as %s", name, coding)
-    step = later.build(AssociateStep, variables=variables)
     outputs = {}
     for subset, run in later.runs.items():
+        step = later.build(AssociateStep, variables=_variables(donors, outcomes, covariates, subset))
         output = step(run, 1)
         outputs[subset] = {step.name: replace(output, warnings=donors.warnings + output.warnings)}
     return later.store(outputs, params_of(step) | {"outcomes": outcomes, "covariates": covariates})
+
+
+def _variables(donors: DonorValues, outcomes: list[str], covariates: list[str], subset: str) -> DonorVariables:
+    numbers, codings = {}, {}
+    for name in outcomes:
+        numbers[name], codings[name] = code_outcome(donors.get(name, "outcomes", subset), name)
+        if codings[name]:
+            log(subset, f"{name} is coded as {codings[name]}")
+    values, terms = expand_covariates({name: donors.get(name, "covariates", subset) for name in covariates})
+    return DonorVariables(numbers, codings, values.reshape(len(donors.donors), len(terms)), terms)

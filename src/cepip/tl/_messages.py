@@ -3,7 +3,7 @@
 import inspect
 import logging
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from .._core.errors import CepipWarning, NoInflectionWarning, listing
@@ -36,14 +36,14 @@ def warn(found: Iterable[Warning]) -> None:
         warnings.warn(warning, stacklevel=level)
 
 
-def announce(outputs: Outputs) -> None:
-    """Log each subset's results, and warn of whatever stopped or weakened one."""
+def announce(outputs: Outputs, known: Collection[str] = ()) -> None:
+    """Log each subset's results, and warn of whatever stopped or weakened one, unless its status is `known`."""
     affected: dict[tuple[type[Warning], str], dict[str, None]] = {}
     for subset, steps in outputs.items():
         for output in steps.values():
             _log_summary(subset, output.summary)
             found = [(type(warning), str(warning)) for warning in output.warnings]
-            if output.status != OK:
+            if output.status != OK and output.status not in known:
                 category = NoInflectionWarning if output.status.startswith("no IP") else CepipWarning
                 found.append((category, f"Stopped early: {output.status}"))
             for item in found:

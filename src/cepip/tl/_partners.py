@@ -44,7 +44,7 @@ class ScreenInput:
                 f"There are {cells.size} cells to screen, after leaving out donors with fewer than "
                 f"`min_donor_cells={settings.min_donor_cells}`; the screen needs {_MIN_CELLS}."
             )
-        matrix = expression.matrix.take_cells(cells)
+        matrix = expression.matrix.for_passes(cells)
         totals = gene_totals(matrix)
         expression.check(totals.scale, needs=needs)
         ids = np.arange(matrix.shape[1]) if gois is None else gois[1].copy()
@@ -52,7 +52,7 @@ class ScreenInput:
         ids[ids == IN_OBS] = np.arange(-len(columns), 0)
         vectors = np.array([read_numeric(expression.adata, name, cells, "goi") for name in columns])
         candidates = gate_gois(ids, vectors.reshape(-1, cells.size), totals, settings)
-        return cls(matrix, totals, candidates, np.array([*expression.names, *columns], object), settings)
+        return cls(matrix, totals, candidates, np.array([*expression.labels, *columns], object), settings)
 
     @cached_property
     def pairs(self) -> np.ndarray:
@@ -76,8 +76,8 @@ class ScreenInput:
         for name, values in greatest.items():
             np.fmax.at(values, row, pairs[name.removeprefix("max_")])
         order = np.lexsort((-greatest[f"max_{statistics[0]}"], -n_partners))
-        not_screened = (
-            f"not screened: it must be above 0 in `min_pct={self.settings.min_pct}` of the cells, "
+        gate = (
+            f"a GOI must be above 0 in `min_pct={self.settings.min_pct}` of the cells, "
             f"with a mean of `min_mean={self.settings.min_mean}` there"
         )
         ranking = {
@@ -88,8 +88,8 @@ class ScreenInput:
             **greatest,
             "pct_expr": gois.pct_expr,
             "mean_expressing": gois.mean_expressing,
-            "status": np.array([not_screened, f"no gene passes {thresholds}", OK], object)[
-                gois.passes + (n_partners > 0) * 1
+            "status": np.array([f"not screened: {gate}", f"no gene passes {thresholds}", OK], object)[
+                np.select([n_partners > 0, gois.passes], [2, 1])
             ],
         }
         listed = np.lexsort((pairs["partner"], -pairs[statistics[0]], np.argsort(order)[row]))
@@ -111,7 +111,9 @@ class ScreenInput:
         status = OK
         if not n_partners.any():
             status = (
-                f"no pair passes {thresholds}. Lower them." if gois.passes.any() else f"every GOI is {not_screened}."
+                f"no pair passes {thresholds}. Lower them."
+                if gois.passes.any()
+                else f"no GOI is expressed enough. {gate.capitalize()}."
             )
         return Output(summary=summary, tables=tables, status=status)
 

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from .._core.arrays import Array, Ints
 from .._core.errors import AnalysisError, InputError, listing
-from .._core.matrix import runs_of
+from .._core.matrix import dense_batches
 from .._core.parallel import map_analyses, thread_count
 from .._core.scan import Scanner, overlaps, row
 from .._core.screen import ScreenSettings
@@ -23,18 +23,17 @@ from .._io.record import build_entry
 from .._io.stored import Stored, is_result
 from .._io.write import check_writable, write_entry
 from ._inputs import CellChoice, read_extras
-from ._later import inherited_expression, inherited_population
+from ._later import for_each_subset, inherited_expression, inherited_population
 from ._messages import announce, log
 from ._partners import ScreenInput, screened_cells
 from ._settings import method_steps, params_of, pick, step_names
-
-_VALUES_PER_PASS = 2**25
 
 
 @documented(
     gois="The GOIs. By default, all for which the screen found positive partners.",
     screen_key="The screen that gives the partners. Where the arguments that choose cells and values are `None`, they\n"
-    "are the screen's. Without a screen of all of `gois`, they are screened here at the default thresholds.",
+    "are the screen's; others do not change its partners. Without a screen of `gois`, they are screened here, in\n"
+    "each subset, at the default thresholds.",
     settings='Further arguments of :func:`cepip` that set the method, such as `{"crossing": "first"}`.',
 )
 def scan(
@@ -79,31 +78,21 @@ def scan(
     check_writable(adata, key_added, slots.SCAN, copy=copy)
     steps, choice = _steps(settings or {}, step_names(skcs=skcs, cmrf=cmrf)), pick(CellChoice, arguments)
     names, n_threads = None if gois is None else as_names(gois, "gois"), thread_count(n_jobs)
-    screen = (
-        Stored(adata, screen_key, slots.SCREEN)
-        if names is None or is_result(adata.uns.get(screen_key), slots.SCREEN)
-        else None
-    )
+    screen = _screen_for(adata, screen_key, names)
     expression, population = _open(arguments, screen, n_threads)
-    if names is not None:
-        expression.locate(names, "gois")
-        if screen and not set(names) <= set(screen.table("ranking", columns=["goi"])["goi"]):
-            screen = None
+    expression.locate(names or [], "gois")
     extras, terms = read_extras(expression, population, arguments, 1)
 
-    outputs = {}
-    for subset, at in population.subsets.items():
-        try:
-            tables = _screen_tables(screen, subset, expression, population, names or [])
-            partners = _positive_partners(tables, names)
-        except AnalysisError as error:
-            outputs[subset] = {slots.SCAN: Output(summary={"n_gois": 0}, status=str(error))}
-            continue
+    def scan_subset(subset: str) -> Output:
+        partners = _positive_partners(_screen_tables(screen, subset, expression, population, names or []), names)
         log(subset, f"scanning {len(partners)} GOIs")
+        at = population.subsets[subset]
         own = {name: values[at] for name, values in extras.items()}
         scanner = Scanner(np.empty(0), own, terms, steps, choice.expressed_only, choice.min_donor_cells or 0)
         table = _scan(scanner, expression, population.cells[at], partners)
-        outputs[subset] = {slots.SCAN: Output(summary={"n_gois": len(partners)}, tables={"scan": table})}
+        return Output(summary={"n_gois": len(partners)}, tables={"scan": table})
+
+    outputs = for_each_subset(slots.SCAN, population.subsets, scan_subset)
     announce(outputs)
     params = {name: value for step in steps for name, value in params_of(step).items()}
     params |= {"gois": names, "covariates": as_names(covariates, "covariates"), "skcs": skcs, "cmrf": cmrf}
@@ -117,6 +106,17 @@ def _steps(settings: Mapping[str, Any], names: list[str]) -> list[Step]:
     if unknown := [name for name in settings if name not in known]:
         raise InputError(f"`settings` has {listing(unknown)}, which these steps lack. They take {listing(known, 40)}.")
     return steps
+
+
+def _screen_for(adata: AnnData, key: str, gois: list[str] | None) -> Stored | None:
+    """Return the screen that gives the partners, or None if it has nothing to do with the GOIs."""
+    if gois and key == slots.DEFAULT_KEYS[slots.SCREEN] and not is_result(adata.uns.get(key), slots.SCREEN):
+        return None
+    screen = Stored(adata, key, slots.SCREEN)
+    missing = [goi for goi in gois or () if goi not in screen.gois]
+    if missing and missing != gois:
+        raise InputError(f"The screen {key!r} lacks {listing(missing)}. Run `cepip.tl.screen` for all of `gois`.")
+    return None if missing else screen
 
 
 def _open(arguments: dict[str, Any], screen: Stored | None, n_threads: int) -> tuple[Expression, Population]:
@@ -168,11 +168,10 @@ def _scan(scanner: Scanner, expression: Expression, cells: Ints, partners: dict[
     modules = np.split(members, np.cumsum([1 + len(genes) for genes in partners.values()])[:-1])
     rows = dict.fromkeys(range(len(modules)), row({}, 0, "no positive partner passes the screen"))
     runnable = [number for number, module in enumerate(modules) if module.size > 1]
-    # If all the genes fit at once, sharing them between GOIs makes one pass enough.
-    sizes = np.array([modules[number].size * cells.size for number in runnable]) * (
-        names.size * cells.size > _VALUES_PER_PASS
-    )
-    for batch in runs_of(sizes, _VALUES_PER_PASS):
+    # GOIs share genes, so all may fit at once even where their sum does not.
+    fits_at_once = runnable and len(dense_batches(np.full(names.size, cells.size))) == 1
+    sizes = np.array([modules[number].size * cells.size for number in runnable])
+    for batch in [slice(None)] if fits_at_once else dense_batches(sizes):
         needed = np.unique(np.concatenate([modules[number] for number in runnable[batch]]))
         values, scale = expression.read(names[needed].tolist(), positions[needed], cells)
         expression.check(scale)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
-from .._core.errors import AnalysisError, InputError, check_choice
-from .._core.parallel import progress, thread_count
+from .._core.errors import InputError, check_choice
+from .._core.parallel import thread_count
 from .._core.screen import ScreenSettings
 from .._core.steps.run import Output
 from .._docs import documented
@@ -17,6 +17,7 @@ from .._io.record import build_entry
 from .._io.write import check_writable, write_entry
 from ._counts import CountInput
 from ._cscore_partners import PartnerRule, screen_counts
+from ._later import for_each_subset
 from ._messages import announce
 from ._partners import ScreenInput, screened_cells
 from ._settings import Rng, params_of, pick, seed_from
@@ -94,17 +95,13 @@ def screen(
     gois = None if goi is None else (names, expression.locate(names, "goi", allow_obs=method == "rank"))
     levels = None if strata is None else read_labels(adata, strata, population.cells, "strata")[0]
 
-    outputs = {}
-    for subset, at in progress(population.subsets.items(), "Subsets", len(population.subsets)):
-        cells = population.cells[screened_cells(population, at, levels, settings, seed)]
-        try:
-            if method == "rank":
-                output = ScreenInput.read(expression, cells, gois, settings).by_rank()
-            else:
-                output = screen_counts(CountInput.read(expression, cells, arguments), gois, settings, rule)
-        except AnalysisError as error:
-            output = Output(summary={"n_cells": cells.size}, status=str(error))
-        outputs[subset] = {slots.SCREEN: output}
+    def screen_subset(subset: str) -> Output:
+        cells = population.cells[screened_cells(population, population.subsets[subset], levels, settings, seed)]
+        if method == "rank":
+            return ScreenInput.read(expression, cells, gois, settings).by_rank()
+        return screen_counts(CountInput.read(expression, cells, arguments), gois, settings, rule)
+
+    outputs = for_each_subset(slots.SCREEN, population.subsets, screen_subset)
     announce(outputs)
     params = {"goi": names or None, "strata": strata, "seed": seed, "method": method}
     if method == "cscore":

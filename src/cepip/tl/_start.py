@@ -102,7 +102,7 @@ def _screened_pairs(
                 raise AnalysisError(about.status)
             yield subset, np.ones(at.size), np.ones(at.size), about
             continue
-        names = expression.names[partners].tolist()
+        names = expression.labels[partners].tolist()
         log(subset, f"partners of {goi}: {', '.join(names)}")
         x, y, _ = read_pair(expression, [goi, *names], np.append(goi_position, partners), population.cells[at], choice)
         yield subset, x, y, replace(about, tables={**about.tables, "partners": {"partner": np.array(names, object)}})

@@ -12,7 +12,7 @@ _LEVEL = "The confidence level of the intervals."
 
 
 @documented(
-    n_resamples="The number of resamples.",
+    n_resamples="The number of resamples. With fewer than about 50, an interval is just their range, and too narrow.",
     level=_LEVEL,
     min_donors="The fewest donors to resample.",
     with_module="`False` leaves out `boot_module`, and so CMRF. That is much faster, and gives the same intervals.",
@@ -53,6 +53,8 @@ def stability(
     """
     later = LaterStep("stability", dict(locals()))
     later.read_covariates()
+    if with_module:
+        later.stored.require_groups()
     names = ["fit", "inflection_point", *["skcs", "band", "cmrf"] * (with_module and "cmrf" in later.stored.steps)]
     return later.apply(
         later.build(StabilityStep, method_steps=method_steps(later.stored.params, names), seed=seed_from(rng))

@@ -49,7 +49,7 @@ class AssociateStep:
         table["pval_adj"] = adjust_fdr(table["pval"])
         values = stack({"outcome": name, "donor": donors, "value": outcomes[name][donors]} for name in outcomes)
         warnings: tuple[Warning, ...] = ()
-        if (skipped := table["status"] != OK).any():
+        if (skipped := table["status"] != OK).any() and run.status["donor_shares"] == OK:
             message = f"{listing(table['outcome'][skipped])} not tested: {table['status'][skipped][0]}"
             warnings = (CepipWarning(message),)
         return Output(tables={"associate": table, "outcomes": values}, warnings=warnings)
@@ -83,11 +83,15 @@ class AssociateStep:
         for label, values in (("the outcome", outcome), (self.predictor, share)):
             if np.ptp(values) == 0:
                 raise AnalysisError(f"{label} is the same in all {n} donors.")
+        if (n_terms := 1 + np.count_nonzero(covariates.any(axis=0))) > n:
+            raise AnalysisError(f"{n} donors are too few for {n_terms} terms. Is a covariate a date, or an id?")
         design = centred_design(np.column_stack([share, covariates]), [self.predictor, *terms]).columns
         if n < design.shape[1] + 2:
             raise AnalysisError(f"{n} donors are too few for {design.shape[1]} terms. Use fewer `covariates`.")
         response = (outcome - outcome.mean()) / outcome.std(ddof=1)
         full = OLS(response, np.column_stack([design, np.ones(n)])).fit()
         reduced = OLS(response, np.column_stack([design[:, 1:], np.ones(n)])).fit().rsquared if terms else 0.0
+        if reduced > 1 - 1e-10:
+            raise AnalysisError("the covariates determine it exactly. Remove the one that repeats it.")
         low, high = full.conf_int()[0]
         return full.params[0], full.bse[0], low, high, full.pvalues[0], full.rsquared, reduced, full.rsquared - reduced

@@ -1,6 +1,6 @@
 """One subset's analysis, and how steps advance it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
@@ -31,6 +31,7 @@ NEEDS: dict[str, tuple[str, ...]] = {
     "stability": ("inflection_point",),
     "controls": ("fit",),
     "bend": ("fit",),
+    "check_partners": ("fit",),
 }
 """The steps in order, each with those that must come before it."""
 
@@ -39,12 +40,12 @@ METHOD_STEPS = tuple(NEEDS)[:6]
 _READ_THE_MODULE = ("donor_shares", "deg", "stability")
 
 
-def outdated_by(steps: Iterable[str]) -> set[str]:
-    """Return the steps whose results no longer hold once the given ones have run, those included."""
-    outdated = set(steps)
-    for step, needs in NEEDS.items():
-        if outdated.intersection(needs) or (step in _READ_THE_MODULE and "cmrf" in outdated):
-            outdated.add(step)
+def outdated_by(step: str, done: Collection[str]) -> set[str]:
+    """Return a step, and those of the steps done that no longer hold once it has run."""
+    outdated = {step}
+    for other in (name for name in NEEDS if name in done):
+        if outdated & {*NEEDS[other], *(("band", "cmrf") if other in _READ_THE_MODULE else ())}:
+            outdated.add(other)
     return outdated
 
 

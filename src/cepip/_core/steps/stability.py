@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array, Floats, Ints
 from ..bootstrap import percentile_interval
 from ..errors import AnalysisError, CepipWarning, check_number
-from ..labels import POST_IP
+from ..labels import MODULE_GROUPS, POST_IP, final_groups
 from ..parallel import map_analyses
 from .run import OK, Output, Run, Step, advance
 
@@ -79,11 +79,11 @@ class StabilityStep:
         advance(again, self.method_steps, n_threads=n_threads)
 
         found = again.cells
-        stand_in = found.get("ip_trep", found.get("trep"))
+        groups = final_groups(found, uses_cmrf="cmrf" in again.status)
         labels = (
             found.get("trep"),
             found["ip_side"] == POST_IP if "ip_side" in found else None,
-            found.get("in_module") if "cmrf" in again.status else stand_in,
+            None if groups is None else np.isin(groups, MODULE_GROUPS),
         )
         tally = np.zeros((2, len(_SHARES), n_cells), np.uint8)
         for row, label in enumerate(labels):
