@@ -24,7 +24,7 @@ start = time.perf_counter()
 import cepip
 imported = time.perf_counter() - start
 rng = np.random.default_rng(0)
-x = rng.gamma(6, 0.5, 13000)
+x = rng.gamma(6, 0.5, 10_000)
 adata = anndata.AnnData(np.abs([x, np.tanh(x - 3) + 2 + rng.normal(0, 0.3, x.size)]).T.copy())
 adata.obs["donor"] = rng.integers(80, size=x.size)
 start = time.perf_counter()

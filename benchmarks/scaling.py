@@ -1,7 +1,10 @@
-"""The method from 13,000 to 1.3 million cells, and over 100 levels."""
+"""The method from 13,000 to 1.3 million cells and over 100 levels, and plots of a million cells."""
 
 from common import atlas_like, measure, report, seconds  # isort: skip
 
+from io import BytesIO
+
+import matplotlib.pyplot as plt
 import numpy as np
 
 import cepip
@@ -14,6 +17,18 @@ def run(adata, **options):
 
 
 run(atlas_like(5000))()
+adata = atlas_like(1_000_000, 1000)
+for label, options in (("without CMRF, one thread", {"cmrf": False}), ("two threads", {"n_jobs": 2})):
+    report(f"a million cells, 1,000 donors, {label}", "{:.1f} s, {:.2f} GB".format(*measure(run(adata, **options))))
+cepip.tl.class_tests(adata)
+plt.switch_backend("agg")
+for name in ("fit", "overview", "band", "rskfcv"):
+    pdf = BytesIO()
+    time = seconds(
+        lambda name=name, pdf=pdf: getattr(cepip.pl, name)(adata, show=False).figure.savefig(pdf, format="pdf"), 1
+    )
+    report(f"pl.{name} of those cells, as PDF", f"{time:.1f} s, {pdf.tell() / 1e6:.1f} MB")
+
 before = None
 for n_cells, seeds in ((13_000, 5), (130_000, 5), (1_300_000, 2)):
     times, removed = [], []
@@ -24,10 +39,6 @@ for n_cells, seeds in ((13_000, 5), (130_000, 5), (1_300_000, 2)):
     growth = f", {np.mean(times) / before:.1f}x the size before" if before else ""
     report(f"{n_cells:,} cells ({np.mean(removed):.0%} of candidates removed)", f"{np.mean(times):.2f} s{growth}")
     before = np.mean(times)
-
-adata = atlas_like(1_000_000, 1000)
-for label, options in (("two threads", {"n_jobs": 2}), ("without CMRF, one thread", {"cmrf": False})):
-    report(f"a million cells, 1,000 donors, {label}", "{:.1f} s, {:.2f} GB".format(*measure(run(adata, **options))))
 
 adata = atlas_like(100_000, 20)
 adata.obs["level"] = np.arange(adata.n_obs) % 100

@@ -229,6 +229,7 @@ SAVED = {
     "european.csv": lambda table: "\ufeff" + table.to_csv(sep=";", decimal=",", lineterminator="\r\n"),
     "titled.csv": lambda table: "Our cohort,,\n\n" + table.to_csv().replace("\n", "\n,,\n", 3),
     "padded.csv": lambda table: table.rename(index="{:03}".format).to_csv().replace(",", " , "),
+    "capitals.csv": lambda table: table.to_csv().replace("donor", "DONOR").replace(",s\n", ",S\n"),
     "row_names.tsv": lambda table: table.to_csv(sep="\t", index_label=False),
 }
 
@@ -246,6 +247,13 @@ def test_donor_tables_as_people_save_them(toy, name, tmp_path):
     expected = cepip.get.associate(cepip.tl.associate(toy, "cognition", covariates="sex", copy=True))
     cepip.tl.associate(toy, "Aβ 42/40", covariates="s", donor_table=path)
     assert_same_table(cepip.get.associate(toy), expected, ignore=["outcome", "covariates"])
+
+
+def test_an_error_cell_in_a_workbook_is_named(shares, tmp_path):
+    table = shares.obs.drop_duplicates("donor").set_index("donor")[["age"]]
+    table.assign(age=["#DIV/0!", *table["age"][1:]]).to_excel(tmp_path / "donors.xlsx")
+    with refused(shares, "holds '#DIV/0!'"):
+        cepip.tl.associate(shares, "age", donor_table=tmp_path / "donors.xlsx")
 
 
 def test_donor_tables_that_are_ambiguous(shares):

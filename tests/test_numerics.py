@@ -13,7 +13,8 @@ from cepip._core.composite import composite
 from cepip._core.concordance import concordance, kendall_with
 from cepip._core.donors import Donors
 from cepip._core.explanatory import top_cells
-from cepip._core.ranks import normal_p, rank, rank_sum_greater, signed_ranks, stable_order
+from cepip._core.normality import shapiro_p, welch_greater
+from cepip._core.ranks import adjust_fdr, normal_p, rank, rank_sum_greater, signed_ranks, stable_order
 from cepip._core.rsample import sample
 from cepip._core.smoother import Model, fit_thin_plate
 
@@ -66,6 +67,18 @@ def test_rank_tests_agree_with_scipy(seed):
     ranks = signed_ranks(np.stack([x, y]))
     expected = [stats.wilcoxon(row, correction=True, method="approx").pvalue for row in (x, y)]
     assert_allclose(normal_p(ranks.excess, ranks.variance, two_sided=True), expected)
+
+
+@pytest.mark.parametrize("n", [3, 4, 5, 6, 11, 12, 50, 700, 5000])
+def test_tests_of_means_and_normality_agree_with_scipy(n):
+    rng = np.random.default_rng(n)
+    for values in (rng.normal(size=n), rng.standard_t(12, n), rng.gamma(30, size=n)):
+        assert shapiro_p(values) == pytest.approx(stats.shapiro(values).pvalue, rel=1e-4)
+        other = rng.normal(values.mean(), 2, 9)
+        expected = stats.ttest_ind(values, other, equal_var=False, alternative="greater").pvalue
+        assert welch_greater(values, other) == pytest.approx(expected)
+    p = rng.random(n).round(2)
+    assert_allclose(adjust_fdr(np.append(p, np.nan)), [*stats.false_discovery_control(p), np.nan])
 
 
 def test_top_cells_break_ties_by_cell_order():

@@ -96,10 +96,8 @@ def signed_ranks(differences: Floats) -> SignedRanks:
 
 def adjust_fdr(p: Floats) -> Floats:
     """Benjamini-Hochberg over the p-values that are not missing."""
-    from scipy.stats import false_discovery_control
-
+    known = np.flatnonzero(~np.isnan(p))
+    falling = known[np.argsort(p[known])[::-1]]
     adjusted = np.full(p.shape, np.nan)
-    known = ~np.isnan(p)
-    if known.any():
-        adjusted[known] = false_discovery_control(p[known])
+    adjusted[falling] = np.minimum.accumulate(p[falling] * (known.size / np.arange(known.size, 0, -1)))
     return adjusted

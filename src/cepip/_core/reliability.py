@@ -6,6 +6,7 @@ import numpy as np
 
 from .arrays import Floats
 from .inflection import Interval, ResidualCurve
+from .normality import shapiro_p, welch_greater
 from .ranks import rank_sum_greater
 
 TIERS = {"Very Strong": 0.8, "Strong": 0.6, "Moderate": 0.4, "Weak": 0.2, "Failed": -np.inf}
@@ -65,13 +66,9 @@ def _test_shift(before: Floats, after: Floats) -> tuple[str, float]:
     if after.size < 5 or before.size < 3:
         return "", np.nan
     if max(before.size, after.size) <= 5000 and _looks_normal(before) and _looks_normal(after):
-        from scipy.stats import ttest_ind
-
-        return "Welch t", float(ttest_ind(after, before, equal_var=False, alternative="greater").pvalue)
+        return "Welch t", welch_greater(after, before)
     return "Mann-Whitney U", rank_sum_greater(after, before)
 
 
 def _looks_normal(values: Floats) -> bool:
-    from scipy.stats import shapiro
-
-    return bool(np.ptp(values) > 1e-12 and shapiro(values).pvalue > 0.05)
+    return bool(np.ptp(values) > 1e-12 and shapiro_p(values) > 0.05)

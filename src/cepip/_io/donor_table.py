@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from pathlib import Path
+from unicodedata import normalize
+from zipfile import BadZipFile
 
 import pandas as pd
 
@@ -21,7 +23,10 @@ def read_donor_table(path: Path, id_names: list[str]) -> pd.DataFrame:
         raise InputError(f"The donor table {str(path)!r} does not exist.")
     wanted = {name.casefold() for name in id_names}
     sheets = _read_workbook(path) if path.suffix.lower() in {".xlsx", ".xlsm"} else [_read_text(path)]
-    sheets = [[[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))] for rows in sheets]
+    sheets = [
+        [[normalize("NFC", cell).strip() for cell in row] for row in rows if any(map(str.strip, row))]
+        for rows in sheets
+    ]
     named = [rows for rows in sheets if any(cell.casefold() in wanted for row in rows[:20] for cell in row)]
     if len(candidates := named or [rows for rows in sheets if rows]) != 1:
         raise InputError(f"{path.name} must hold one table of donors, and holds {len(candidates)}. Keep one sheet.")
@@ -61,13 +66,15 @@ def _read_text(path: Path) -> list[list[str]]:
 
 
 def _read_workbook(path: Path) -> list[list[list[str]]]:
-    from zipfile import BadZipFile
+    from openpyxl import load_workbook
 
     try:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+        workbook = load_workbook(path, data_only=True)
     except BadZipFile as error:
         raise InputError(f"{path.name} is not an xlsx workbook. Save it as one, or give it the ending .csv.") from error
-    return [sheet.to_numpy().tolist() for sheet in sheets.values()]
+    return [
+        [["" if cell is None else str(cell) for cell in row] for row in sheet.values] for sheet in workbook.worksheets
+    ]
 
 
 def _parse_column(text: pd.Series) -> pd.Series:

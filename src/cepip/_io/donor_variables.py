@@ -5,6 +5,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 
 def match_donors(ids: pd.Index, donors: pd.Index, what: str) -> Ints:
     """Return each donor's position among some ids, or −1. `7`, `7.0` and `007` match unless that is ambiguous."""
-    exact = [pd.Index([str(name).strip() for name in names]) for names in (ids, donors)]
+    exact = [pd.Index([normalize("NFC", str(name)).strip() for name in names]) for names in (ids, donors)]
     loose = [names.map(lambda name: re.sub(r"^0*(\d+?)(\.0+)?$", r"\1", name)) for names in exact]
     known, wanted = exact if loose[1].has_duplicates else loose
     repeated = known.duplicated(keep=False) & known.isin(wanted)
@@ -75,8 +76,10 @@ class DonorValues:
     def get(self, name: str, argument: str, subset: str) -> pd.Series:
         """Return a variable by donor code."""
         obs = self.stored.adata.obs
-        if self.table is not None and name in self.table.columns:
-            values = column(self.table, name, argument, "donor_table")
+        headings = [] if self.table is None else list(self.table.columns)
+        alike = [heading for heading in headings if str(heading).casefold() == name.casefold()]
+        if name in headings or len(alike) == 1:
+            values = column(self.table, name if name in headings else alike[0], argument, "donor_table")
         elif self.table is not None and name not in obs.columns:
             hint = did_you_mean(name, [*self.table.columns, *obs.columns]) or f" The table has {listing(self.table)}."
             raise MissingError(f"`{argument}`: there is no column {name!r} in `donor_table` or `.obs`.{hint}")

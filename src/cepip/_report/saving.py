@@ -105,7 +105,7 @@ def save_with(
             (stored, plot)
             for stored, subsets in results.items()
             for level in subsets
-            for plot in plots_of(stored, level)
+            for plot in sorted(plots_of(stored, level), key=lambda plot: plot.number)
         ]
         drawn = _draw(plots if figures else [], results, scratch, dpi)
         (scratch / "00_report.html").write_text(render(results, drawn, notes or [], versions["cepip"]), "utf-8")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..ranks import adjust_fdr
 
 
 def adjust_pairs(pval: Floats, row_genes: Ints) -> Floats:
@@ -13,12 +14,9 @@ def adjust_pairs(pval: Floats, row_genes: Ints) -> Floats:
     n_rows, n_genes = pval.shape
     own_row = np.full(n_genes, n_rows)
     own_row[row_genes] = np.arange(n_rows)
-    is_counted = (np.arange(n_rows)[:, None] < own_row) & ~np.isnan(pval)
-    values = pval[is_counted]
-    order = np.argsort(values)[::-1]
-    values[order] = np.minimum.accumulate(values[order] * (len(values) / np.arange(len(values), 0, -1)))
+    is_counted = np.arange(n_rows)[:, None] < own_row
     adjusted = np.full(pval.shape, np.nan)
-    adjusted[is_counted] = values
+    adjusted[is_counted] = adjust_fdr(pval[is_counted])
     for row, gene in enumerate(row_genes):
         adjusted[row + 1 :, gene] = adjusted[row, row_genes[row + 1 :]]
     return adjusted
