@@ -35,6 +35,8 @@ class Expression:
     gene_symbols: str | None = None
     check_values: bool = True
     n_threads: int = 1
+    slab_scale: int = 1
+    """Larger slabs suit work that has a high cost for each."""
 
     def __post_init__(self) -> None:
         if self.layer is not None and self.use_raw:
@@ -82,7 +84,7 @@ class Expression:
         )
         if stored is None:
             raise MissingError("`.X` is empty. Name the source with `layer=` or `use_raw=True`.")
-        return open_matrix(stored, self.n_threads)
+        return open_matrix(stored, self.n_threads, self.slab_scale)
 
     @cached_property
     def names(self) -> pd.Index:

@@ -13,21 +13,24 @@ from .._core.errors import InputError
 from .._core.matrix import Matrix, Slab
 
 
-def open_matrix(stored: Any, n_threads: int = 1) -> Matrix:
+def open_matrix(stored: Any, n_threads: int = 1, slab_scale: int = 1) -> Matrix:
     """Wrap a matrix in memory, in HDF5 or zarr, or in Dask, without reading its values."""
     if np.dtype(stored.dtype).kind not in "fiub":
         raise InputError(f"The expression matrix holds {stored.dtype}, not numbers.")
+    entries = slab_scale * core.SLAB_ENTRIES
     is_lazy = hasattr(stored, "to_delayed")
     if is_lazy:
         slabs = _dask_slabs(stored)
     elif sparse.issparse(stored):
         stored = stored if stored.format == "csc" else stored.tocsr()
-        slabs = _compressed_slabs(stored, stored.data, stored.indices, stored.indptr)
+        slabs = _compressed_slabs(stored, stored.data, stored.indices, stored.indptr, entries)
     elif hasattr(stored, "group"):  # anndata's backed CSR and CSC; their own slicing can load the whole matrix
-        slabs = _compressed_slabs(stored, stored.group["data"], stored.group["indices"], stored.group["indptr"][:])
+        slabs = _compressed_slabs(
+            stored, stored.group["data"], stored.group["indices"], stored.group["indptr"][:], entries
+        )
     else:
         n_cells, n_genes = stored.shape
-        runs = core.runs_of(np.full(n_cells, n_genes), core.SLAB_ENTRIES, core.SLAB_CELLS)
+        runs = core.runs_of(np.full(n_cells, n_genes), entries, core.SLAB_CELLS)
         slabs = [Slab(range(run.start, run.stop), range(n_genes), partial(_load_dense, stored, run)) for run in runs]
     return Matrix(slabs, np.arange(stored.shape[0]), np.arange(stored.shape[1]), is_lazy, n_threads)
 
@@ -38,11 +41,11 @@ def _dask_slabs(stored: Any) -> list[Slab]:
     return [Slab(cells, genes, chunks[i, j]) for i, cells in enumerate(rows) for j, genes in enumerate(columns)]
 
 
-def _compressed_slabs(stored: Any, data: Any, indices: Any, indptr: Ints) -> list[Slab]:
+def _compressed_slabs(stored: Any, data: Any, indices: Any, indptr: Ints, entries: int) -> list[Slab]:
     by_cell = stored.format == "csr"
     across = range(stored.shape[1 if by_cell else 0])
     slabs = []
-    for run in core.runs_of(np.diff(indptr), core.SLAB_ENTRIES, core.SLAB_CELLS):
+    for run in core.runs_of(np.diff(indptr), entries, core.SLAB_CELLS):
         along = range(run.start, run.stop)
         load = partial(_load_compressed, data, indices, indptr[run.start : run.stop + 1], len(across), by_cell)
         slabs.append(Slab(along, across, load) if by_cell else Slab(across, along, load))
