@@ -126,8 +126,10 @@ def compare_by_cell(
     """Rank each gene once, and test it in every contrast."""
     genes = np.unique(np.concatenate([contrast.genes for contrast in contrasts]))
     pairs = np.array([contrast.pair for contrast in contrasts])
-    rank_panel = partial(_rank_panel, groups.astype(np.uint8), pairs, matrix.n_threads)
-    panels = matrix.take_genes(genes).map_genes(rank_panel, contrasts[0].totals.positive.sum(axis=0)[genes])
+    compared = np.isin(groups, pairs)
+    rank_panel = partial(_rank_panel, groups[compared].astype(np.uint8), pairs, matrix.n_threads)
+    entries = contrasts[0].totals.positive[np.unique(pairs)].sum(axis=0)[genes]
+    panels = matrix.take_cells(compared).take_genes(genes).map_genes(rank_panel, entries)
     sums = np.concatenate([np.empty((0, len(pairs), 2)), *panels])
     for position, contrast in enumerate(contrasts):
         u, ties = sums[np.searchsorted(genes, contrast.genes), position].T

@@ -20,7 +20,7 @@ Sparse: TypeAlias = sparse.csr_array | sparse.csc_array
 
 SLAB_ENTRIES = 2**21
 SLAB_CELLS = 2**16
-PANEL_ENTRIES = 24 * 2**20
+PANEL_ENTRIES = 40_000_000
 DENSE_ENTRIES = 2**25
 """How many dense values one pass may build up."""
 
@@ -119,7 +119,7 @@ class Matrix:
     def for_passes(self, cells: Ints) -> "Matrix":
         """Narrow to some cells that will be read several times. A small share of the rows is picked out only once."""
         narrowed = self.take_cells(cells)
-        return narrowed.held(2 * PANEL_ENTRIES) if 2 * cells.size <= self.cells.size and self.is_by_cells else narrowed
+        return narrowed.held(PANEL_ENTRIES) if 2 * cells.size <= self.cells.size and self.is_by_cells else narrowed
 
     def map_cells(self, func: Callable[[sparse.csr_array, slice], R]) -> Iterator[R]:
         """Apply `func(whole rows, their positions)` to runs of cells, one run at a time.
@@ -128,7 +128,7 @@ class Matrix:
         """
         if self.is_by_cells:
             return replace(self, n_threads=1).map(lambda tile: func(tile.values.tocsr(), tile.cells))
-        bands = runs_of(np.full(self.cells.size, self.genes.size), 4 * PANEL_ENTRIES, SLAB_CELLS)
+        bands = runs_of(np.full(self.cells.size, self.genes.size), 2 * PANEL_ENTRIES, SLAB_CELLS)
         parts = [(partial(_on_rows, func, band), replace(self, cells=self.cells[band])) for band in bands]
         return progress(self._map_joined(parts), "Reading", len(parts))
 
