@@ -111,7 +111,6 @@ def test_backed(kind, expected, tmp_path):
     adata.file.close()
 
 
-@pytest.mark.filterwarnings("ignore:divide by zero:RuntimeWarning:anndata")  # early 0.12, on empty arrays
 @pytest.mark.parametrize("container", ["h5ad", "zarr"])
 def test_lazy(container, expected, tmp_path):
     stored = cepip.tl.cepip(cohort(), "GOI", donor_key="donor", copy=True)
