@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from cepip._core.cscore import CscoreSettings, cscore, diff_cscore, memory_needed, pairs, products
 from cepip._core.errors import AnalysisError, InputError
 
-from slow_cscore import Blocks, slow_cscore
+from slow_cscore import Blocks, slow_cscore, slow_pairs
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "real" / "cscore"
 ROBUST, PUBLISHED = CscoreSettings(), CscoreSettings(method="published")
@@ -107,7 +107,12 @@ def test_matches_the_slow_version(n_covariates, options, data, method, route):
     assert_same_fit(result, vars(expected))
     assert_agree(result.est, expected.est)
     if method == "published":
-        assert_agree(result.test_stat, expected.test_stat)
+        assert_agree(result.test_stat, slow_pairs(*inputs, result).test_stat)
+        # A fitted mean that crosses zero can keep the reweighting from settling, and each round then magnifies the
+        # rounding of the last. Even in exact arithmetic, the inputs' last bit moves such a gene's statistics by 1e-8,
+        # so they are compared in two steps only: the coefficients, and the statistics given the coefficients.
+        stable = result.converged | (expected.means > 0).all(axis=0)
+        assert_agree(result.test_stat[stable][:, stable], expected.test_stat[stable][:, stable])
 
 
 @pytest.mark.parametrize("n_covariates", [0, 1, 2])
