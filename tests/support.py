@@ -21,6 +21,13 @@ CASES = {path.name: path for root in (SHARED / "real", SHARED / "reference", DAT
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data sets")
 
+CSCORE_SETTINGS = ["no_covariates", "adjust_TTT", "adjust_TFT", "adjust_TFF", "adjust_FFT", "level_x", "iteration_cap"]
+CSCORE_CASES = [
+    pytest.param(source, name, marks=marks)
+    for source, marks in (("simulated", ()), ("real", needs_shared))
+    for name in CSCORE_SETTINGS
+]
+
 
 @contextmanager
 def quietly(category=cepip.CepipWarning):
@@ -32,6 +39,23 @@ def quietly(category=cepip.CepipWarning):
 def read_case(name):
     cells = pd.read_csv(CASES[name] / "cells.csv.gz", converters={"x": float, "y": float}, index_col="id")
     return cells, json.loads((CASES[name] / "expected.json").read_text())
+
+
+def read_cscore_case(source, name):
+    """Return the counts, the covariates' names, the other options and the results of a call of the R package CSCORE."""
+    if source == "real":
+        folder = SHARED / "real" / "cscore"
+        adata = ad.read_h5ad(folder / "data.h5ad")
+    else:
+        folder = DATA / "cscore"
+        cells = pd.read_csv(folder / "cells.csv.gz", converters={"pct_mt": float}).rename(index=str)
+        counts = cells.filter(regex=r"^G\d+$")
+        adata = ad.AnnData(counts, obs=cells.drop(columns=counts.columns))
+    [call] = (c for c in json.loads((folder / "index.json").read_text())["settings"] if c["file"] == f"{name}.npz")
+    options = {option: call[option] for option in ("covariate_level", "n_iter", "eps")}
+    options["adjust"] = [regression for regression, is_on in call["adjust_setting"].items() if is_on]
+    with np.load(folder / call["file"]) as arrays:
+        return adata, call["covariates"], options, call | dict(arrays)
 
 
 def from_columns(**columns):

@@ -1,8 +1,5 @@
 """CS-CORE through AnnData."""
 
-import json
-
-import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,31 +7,25 @@ from numpy.testing import assert_allclose
 
 import cepip
 
-from support import PARTNERS, SHARED, assert_same_table, needs_shared, quietly, refused, reloaded
+from support import CSCORE_CASES, PARTNERS, assert_same_table, quietly, read_cscore_case, refused, reloaded
 
 COUNTS = {"layer": "counts", "depth_key": "total_counts"}
 GENES = ["NEG1", "GOI", "HK1", "MOD2", "MOD1"]
 
 
-@needs_shared
-@pytest.mark.parametrize("number", range(7))
-def test_published_is_rs(number):
-    folder = SHARED / "real" / "cscore"
-    setting, adata = (
-        json.loads((folder / "index.json").read_text())["settings"][number],
-        ad.read_h5ad(folder / "data.h5ad"),
-    )
-    options = {name: setting[name] for name in ("covariates", "covariate_level", "n_iter", "eps")}
-    adjust = [name for name, on in setting["adjust_setting"].items() if on]
+@pytest.mark.parametrize(("source", "name"), CSCORE_CASES)
+def test_published_is_rs(source, name):
+    adata, covariates, options, expected = read_cscore_case(source, name)
     with quietly():
-        cepip.tl.cscore(adata, depth_key="total_counts", method="published", adjust=adjust, **options)
-    with np.load(folder / setting["file"]) as expected:
-        for ours, theirs in (("est", "est"), ("test_stat", "test_stat"), ("pval", "p_value")):
-            assert_allclose(cepip.get.cscore(adata, ours), expected[theirs], rtol=1e-8, atol=1e-8)
-        genes = cepip.get.cscore_genes(adata)
-        means = genes.filter(like="mu_beta").dropna(axis=1).T
-        assert np.all(np.abs(means - expected["mu_beta"]) <= 1e-8 * np.abs(expected["mu_beta"]).max(axis=0))
-    assert genes["gene"][genes["invalid_variance"]].tolist() == setting["negative_variance_genes"]
+        cepip.tl.cscore(adata, depth_key="total_counts", method="published", covariates=covariates, **options)
+    for ours, theirs in (("est", "est"), ("test_stat", "test_stat"), ("pval", "p_value")):
+        assert_allclose(cepip.get.cscore(adata, ours), expected[theirs], rtol=1e-8, atol=1e-8)
+    genes, summary = cepip.get.cscore_genes(adata), cepip.get.summary(adata, key="cscore").iloc[0]
+    for kind in ("mu_beta", "sigma2_beta"):
+        found = genes.filter(like=kind).dropna(axis=1).T
+        assert np.all(np.abs(found - expected[kind]) <= 1e-8 * np.abs(expected[kind]).max(axis=0))
+    assert genes["gene"][genes["invalid_variance"]].tolist() == expected["negative_variance_genes"]
+    assert (summary["iterations"], summary["converged"]) == (expected["iterations"], expected["converged"])
 
 
 def test_genes_keep_the_order_given_and_survive_subsetting(toy, tmp_path):

@@ -1,10 +1,7 @@
-import json
 import pickle
 from dataclasses import fields
 from itertools import combinations
-from pathlib import Path
 
-import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +12,8 @@ from cepip._core.cscore import CscoreSettings, cscore, diff_cscore, memory_neede
 from cepip._core.errors import AnalysisError, InputError
 
 from slow_cscore import Blocks, slow_cscore, slow_pairs
+from support import CSCORE_CASES, read_cscore_case
 
-REFERENCE = Path(__file__).parents[2] / "shared" / "real" / "cscore"
 ROBUST, PUBLISHED = CscoreSettings(), CscoreSettings(method="published")
 MATRICES = ("est", "test_stat", "pval", "pval_adj")
 
@@ -61,27 +58,20 @@ def route(request, monkeypatch):
         monkeypatch.setattr(products, "PANEL_GENES", 16)
 
 
-@pytest.mark.skipif(not REFERENCE.exists(), reason="the R package's results are not here")
-@pytest.mark.parametrize("position", range(7))
-def test_published_matches_r(position, route):
-    case = json.loads((REFERENCE / "index.json").read_text())["settings"][position]
-    adata = ad.read_h5ad(REFERENCE / "data.h5ad")
+@pytest.mark.parametrize(("source", "name"), CSCORE_CASES)
+def test_published_matches_r(source, name, route):
+    adata, columns, options, expected = read_cscore_case(source, name)
     covariates = np.empty((adata.n_obs, 0))
-    if case["covariates"]:
-        covariates = pd.get_dummies(adata.obs[case["covariates"]], drop_first=True).to_numpy(float)
-    settings = CscoreSettings(
-        method="published",
-        adjust=tuple(name for name, is_on in case["adjust_setting"].items() if is_on),
-        **{name: case[name] for name in ("covariate_level", "n_iter", "eps")},
-    )
+    if columns:
+        covariates = pd.get_dummies(adata.obs[columns], drop_first=True).to_numpy(float)
+    settings = CscoreSettings(method="published", **options)
     result = run(adata.X, adata.obs["total_counts"].to_numpy(float), covariates, settings)
-    with np.load(REFERENCE / case["file"]) as expected:
-        assert_same_fit(result, expected)
-        assert_agree(result.est, expected["est"])
-        assert_agree(result.test_stat, expected["test_stat"])
-        assert_agree(result.pval, expected["p_value"])
-    assert result.converged == case["converged"]
-    assert list(adata.var_names[result.invalid_variance]) == case["negative_variance_genes"]
+    assert_same_fit(result, expected)
+    assert_agree(result.est, expected["est"])
+    assert_agree(result.test_stat, expected["test_stat"])
+    assert_agree(result.pval, expected["p_value"])
+    assert result.converged == expected["converged"]
+    assert list(adata.var_names[result.invalid_variance]) == expected["negative_variance_genes"]
 
 
 @pytest.mark.parametrize("method", ["published", "robust"])
