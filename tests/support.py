@@ -17,9 +17,18 @@ SHARED = Path(__file__).parents[2] / "shared"
 """Real data sets and further reference cases. Tests that use them skip without this folder."""
 
 PARTNERS = [f"MOD{i}" for i in range(1, 9)]
-CASES = {path.name: path for root in (SHARED / "real", SHARED / "reference", DATA) for path in root.glob("cases/*")}
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data sets")
+# Named, not searched for, so that their tests are collected and skip when the folder is absent.
+SHARED_CASES = {
+    "kang_ifn_ISG15": SHARED / "real",
+    "microglia_MT-CO3": SHARED / "real",
+    "onek1k_CD74": SHARED / "real",
+    "toy": SHARED / "reference",
+}
+CASES = {path.name: path for path in DATA.glob("cases/*")}
+CASES |= {name: root / "cases" / name for name, root in SHARED_CASES.items()}
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the folder `shared` beside the checkout")
 
 CSCORE_SETTINGS = ["no_covariates", "adjust_TTT", "adjust_TFT", "adjust_TFF", "adjust_FFT", "level_x", "iteration_cap"]
 CSCORE_CASES = [

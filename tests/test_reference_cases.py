@@ -13,7 +13,7 @@ from cepip._core.explanatory import explanatory_power
 from cepip._core.gate import GateSettings, run_gate
 from cepip._core.labels import LABELS
 
-from support import CASES, from_columns, needs_shared, quietly, read_case, read_real
+from support import CASES, SHARED, SHARED_CASES, from_columns, needs_shared, quietly, read_case, read_real
 
 ARBITRARY_K = {"linear", "no_relation_too_few"}
 FALLING = {"negative", "negative_no_ip"}
@@ -24,8 +24,19 @@ TOLERANCES |= dict.fromkeys(["s_score", "k_score", "u", "v"], 1e-10)
 THROUGH_TREP = {"ep", "ep_rank", "core_ep"}
 
 
+def cases(names):
+    return [pytest.param(name, marks=needs_shared if name in SHARED_CASES else ()) for name in sorted(names)]
+
+
+def has(name, step):
+    """Shared cases may be absent, so they are not read here. They have every step, but one has no donors."""
+    if name in SHARED_CASES:
+        return (name, step) != ("kang_ifn_ISG15", "donor")
+    return step in read_case(name)[1]
+
+
 def having(step):
-    return [name for name in sorted(CASES) if name not in FALLING and step in read_case(name)[1]]
+    return cases(name for name in CASES if name not in FALLING and has(name, step))
 
 
 @cache
@@ -38,7 +49,7 @@ def run(name):
     return adata, cepip.get.summary(adata).iloc[0], cells, expected
 
 
-@pytest.mark.parametrize("name", sorted(CASES))
+@pytest.mark.parametrize("name", cases(CASES))
 def test_fit(name):
     adata, summary, cells, expected = run(name)
     fit = expected["fit"]
@@ -144,6 +155,14 @@ def test_a_small_core_keeps_the_earlier_results():
     assert "min_spine_cells" in summary["status"]
     assert "cepip_core" in adata.obs
     assert "cepip_group" not in adata.obs
+
+
+@needs_shared
+def test_no_shared_case_is_left_out():
+    assert {path.name for path in SHARED.glob("*/cases/*")} <= set(CASES)
+    for name in SHARED_CASES:
+        expected = read_case(name)[1]
+        assert all(has(name, step) == (step in expected) for step in ("fit", "ip", "gate", "donor"))
 
 
 @needs_shared
