@@ -98,7 +98,7 @@ def test_a_screen_by_cscore_feeds_the_method(toy):
     assert sorted(cepip.get.partners(toy, "GOI")) == PARTNERS
     cepip.tl.scan(toy, cmrf=False)
     assert cepip.get.scan(toy)["n_partners"].tolist() == [8]
-    with refused(toy, 'method="cscore"'):
+    with refused(toy, "rank screen cannot adjust for `covariates`.*method="):
         cepip.tl.screen(toy, "GOI", covariates="sex")
 
 
