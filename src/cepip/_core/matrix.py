@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from .arrays import Array, Floats, Ints
+from .jit import kernel
 from .parallel import active_client, compute_tasks, progress, share, thread_map
 
 R = TypeVar("R")
@@ -154,9 +155,9 @@ class Matrix:
         return cuts
 
 
-def dense_batches(sizes: Ints) -> list[slice]:
+def dense_batches(sizes: Ints, longest: int | None = None) -> list[slice]:
     """Split items, given how many dense values each needs, into batches that one pass can serve."""
-    return runs_of(sizes, DENSE_ENTRIES)
+    return runs_of(sizes, DENSE_ENTRIES, longest)
 
 
 def runs_of(sizes: Ints, budget: int, longest: int | None = None) -> list[slice]:
@@ -192,6 +193,9 @@ def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
     by_gene = sparse.issparse(block) and block.format == "csc"
     if sparse.issparse(block) and not isinstance(block, Sparse):
         block = (sparse.csc_array if by_gene else sparse.csr_array)(block)
+    if cut.columns is not None and _suits_bisection(block, cut.columns.size):
+        found = _bisect_rows(block.data, block.indices, block.indptr, cut.columns.astype(np.int32))
+        block, cut = found, cut._replace(columns=None)
     rows, columns = (cut.rows, slice(None)), (slice(None), cut.columns)
     # The cut that keeps less goes first, since it leaves less to copy.
     kept_rows, kept_columns = (cut.cells.stop - cut.cells.start), (cut.genes.stop - cut.genes.start)
@@ -200,6 +204,27 @@ def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
         if index[0] is not None and index[1] is not None:
             block = block[index]
     return func(Tile(_canonical(block), cut.cells, cut.genes))
+
+
+def _suits_bisection(block: Any, n_columns: int) -> bool:
+    """Whether looking a few columns up in each row is faster than SciPy's scan of every entry."""
+    is_csr = isinstance(block, sparse.csr_array) and block.dtype in (np.float32, np.float64)
+    return is_csr and 64 * n_columns * block.shape[0] < block.nnz and block.has_canonical_format
+
+
+@kernel
+def _bisect_rows(data: Array, indices: Array, indptr: Array, columns: Array) -> Array:
+    dense = np.zeros((indptr.size - 1, columns.size), data.dtype)
+    for row in range(indptr.size - 1):
+        low = np.int64(indptr[row])
+        for place in range(columns.size):
+            high = np.int64(indptr[row + 1])
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if indices[middle] < columns[place] else (low, middle)
+            if low < indptr[row + 1] and indices[low] == columns[place]:
+                dense[row, place] = data[low]
+    return dense
 
 
 def _canonical(block: Any) -> Sparse:

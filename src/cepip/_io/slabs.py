@@ -44,21 +44,28 @@ def _dask_slabs(stored: Any) -> list[Slab]:
 def _compressed_slabs(stored: Any, data: Any, indices: Any, indptr: Ints, entries: int) -> list[Slab]:
     by_cell = stored.format == "csr"
     across = range(stored.shape[1 if by_cell else 0])
+    # SciPy remembers its answer for a matrix in memory, which spares every pass a check of each slab.
+    is_canonical = getattr(stored, "has_canonical_format", False)
     slabs = []
     for run in core.runs_of(np.diff(indptr), entries, core.SLAB_CELLS):
         along = range(run.start, run.stop)
-        load = partial(_load_compressed, data, indices, indptr[run.start : run.stop + 1], len(across), by_cell)
+        starts = indptr[run.start : run.stop + 1]
+        load = partial(_load_compressed, data, indices, starts, len(across), by_cell, is_canonical)
         slabs.append(Slab(along, across, load) if by_cell else Slab(across, along, load))
     return slabs
 
 
-def _load_compressed(data: Any, indices: Any, indptr: Ints, width: int, by_cell: bool) -> core.Sparse:
+def _load_compressed(
+    data: Any, indices: Any, indptr: Ints, width: int, by_cell: bool, is_canonical: bool
+) -> core.Sparse:
     entries = slice(int(indptr[0]), int(indptr[-1]))
     shape = (indptr.size - 1, width)
     block = sparse.csr_array(shape) if by_cell else sparse.csc_array(shape[::-1])
     # SciPy's constructor would copy these views.
     block.data, block.indices = core.computable(data[entries]), indices[entries].astype(np.int32, copy=False)
     block.indptr = (indptr - indptr[0]).astype(np.int32)
+    if is_canonical:
+        block.has_canonical_format = True
     return block
 
 
