@@ -9,6 +9,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import cepip
 
@@ -73,6 +74,21 @@ def from_columns(**columns):
     return ad.AnnData(obs=obs.set_axis(obs.index.astype(str)))
 
 
+def shallow_cohort(seed=0, *, strength=0.6, n_cells=800, n_genes=200):
+    """Genes whose means differ between donors, at very unequal depths. g0 to g7 share a factor of this strength."""
+    rng = np.random.default_rng(seed)
+    donor, depth = rng.integers(12, size=n_cells), np.round(rng.lognormal(7, 0.6, n_cells))
+    rates = np.append(np.full(60, 1.5e-3), rng.lognormal(-8.5, 1.2, n_genes - 60))
+    means = depth[:, None] * rates * rng.lognormal(0, 0.4, (12, n_genes))[donor]
+    means[:, :8] *= rng.lognormal(-(strength**2) / 2, strength, (n_cells, 1))
+    obs = pd.DataFrame({"donor": pd.Categorical([f"P{code}" for code in donor]), "total_counts": depth})
+    return ad.AnnData(
+        sparse.csr_matrix(np.log1p(rng.poisson(means) / depth[:, None] * 1e4)),
+        obs.set_axis([f"c{i}" for i in range(n_cells)]),
+        pd.DataFrame(index=[f"g{i}" for i in range(n_genes)]),
+    )
+
+
 def read_real(name):
     adata = ad.read_h5ad(SHARED / "real" / f"{name}.h5ad")
     adata.layers["counts"] = adata.X
@@ -97,7 +113,7 @@ def assert_same_table(first, second, *, ignore=(), rtol=1e-9):
 
 def assert_same_analysis(first, second):
     assert_same_table(cepip.get.cells(first), cepip.get.cells(second))
-    assert_same_table(cepip.get.summary(first), cepip.get.summary(second))
+    assert_same_table(cepip.get.summary(first), cepip.get.summary(second), ignore=["partner_rule"])
 
 
 @contextmanager

@@ -148,7 +148,7 @@ def test_run(command, analysed, tmp_path, capsys, extra):
     ("options", "message"),
     [
         (["--goi", "goi"], "Did you mean 'GOI'"),
-        (["--goi", "HK1"], "or --partners "),
+        (["--goi", "HK1"], "Nothing exceeds chance"),
         (["--goi", "GOI", "--layer", "counts"], "--no-check-values"),
         (["--goi", "GOI", "--donor-key", "who"], "--donor-key: there is no column 'who'"),
         (["--goi", "GOI", "--outcomes", "age"], "need --donor-key"),

@@ -1,7 +1,5 @@
 """The partner screen, against R and against dense SciPy."""
 
-import re
-
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ import cepip
 from cepip._core import matrix, pairs
 from cepip._core.screen import ScreenSettings, choose_cells
 
-from support import DATA, PARTNERS, assert_same_table, needs_shared, quietly, read_real, refused
+from support import DATA, PARTNERS, assert_same_table, needs_shared, read_real, refused
 
 
 def by_pair(table):
@@ -135,14 +133,6 @@ def test_partners_whose_names_repeat_can_be_used(toy):
     assert cepip.get.summary(toy)["de"][0] == pytest.approx(cepip.get.scan(toy).set_index("goi")["de"]["GOI"])
 
 
-@pytest.mark.parametrize("source", ["toy", pytest.param("microglia", marks=needs_shared)])
-def test_without_partners_the_error_gives_calls_that_work(source, toy):
-    adata, goi = (toy, "HK1") if source == "toy" else (read_real(source), "MT-CO3")
-    with pytest.raises(cepip.InputError, match=r"nearest genes are:\n  \S+: rs 0\.\d+, tau 0\.\d+") as error:
-        cepip.tl.cepip(adata, goi)
-    calls = re.findall(r"`(cepip\.tl\.cepip\(.*?\))`", str(error.value))
-    assert len(calls) == 2
-    for call in calls:
-        with quietly():
-            eval(call)
-        assert len(adata.uns["cepip"]["params"]["partners"]) >= 5
+def test_the_rank_rule_alone_does_not_advise_lower_thresholds(toy):
+    with refused(toy, r"nearest genes are:\n  \S+: rs 0\.\d+, tau 0\.\d+(?s:.*)Chance alone.*Leave out `rs` and `tau`"):
+        cepip.tl.cepip(toy, "HK1", rs=0.6)

@@ -40,6 +40,8 @@ def analyse(adata, **options):
         cepip.tl.controls(adata, n_sets=19, **options)
         cepip.tl.cscore(adata, n_genes=12, layer="counts", covariates="sex", mask_obs=mask, **options)
         tables = [cepip.get.screen(adata), cepip.get.cells(adata), cepip.get.controls(adata), cepip.get.cscore(adata)]
+        cepip.tl.screen(adata, ["GOI", "HK1"], method="adjusted", donor_key="donor", mask_obs=mask, **options)
+        tables += [cepip.get.screen(adata, all_pairs=True), cepip.get.table(adata, "shuffles")]
         for unit in ("donor", "cell"):
             cepip.tl.deg(adata, unit=unit, **options)
             tables.append(cepip.get.deg(adata).sort_values(["subset", "contrast", "gene"]))

@@ -206,4 +206,4 @@ def test_a_scan_of_a_list_needs_no_screen(toy):
     cepip.tl.screen(toy, "MOD1", mask_obs=toy.obs["sex"] == "F")  # which has nothing to do with these GOIs
     cepip.tl.scan(toy, ["HK1", "GOI"], cmrf=False)
     assert cepip.get.scan(toy)["n_cells"][1] == toy.n_obs
-    assert cepip.get.scan(toy)["status"].tolist() == ["no positive partner passes the screen", "ok"]
+    assert cepip.get.scan(toy)["status"].tolist() == ["too few positive partners pass the screen", "ok"]

@@ -8,6 +8,10 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 
 SCREEN_KEY = 'By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.'
+LOG_DEPTH = (
+    "The column of `.obs` with each cell's depth. By default `total_counts`, `n_counts` or `nCount_RNA` if it varies,\n"
+    "or else the number of detected genes."
+)
 ALL_SUBSETS = "One level of `groupby`. By default, all."
 
 SHARED = {
@@ -41,6 +45,8 @@ SHARED = {
     "smoother": '`"thin_plate"`, or `"pygam"` for P-splines (extra `pygam`).',
     "monotone": 'With `smoother="pygam"`, constrain the curves to rise.',
     # The screen
+    "n_partners": "The most partners that are chosen by evidence.",
+    "exclude": "Genes that are kept out of the screen: names, or a boolean array or column of `.var`.",
     "rs": "The least Spearman correlation of a partner.",
     "tau": "The least Kendall tau-b of a partner.",
     "min_pct": "The least share of cells in which a screened GOI is above 0.",

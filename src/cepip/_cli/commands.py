@@ -54,8 +54,10 @@ def run(options: Namespace) -> int:
         counts.locate([options.goi], "goi")
         counts.locate(options.partners or [], "partners")
         settings["layer"] = add_normalised_layer(counts, options.depth_key)
+    if len(settings.get("exclude", ())) == 1:  # it may be a column of `.var`
+        settings["exclude"] = settings["exclude"][0]
     switches = {"skcs": options.skcs, "cmrf": options.skcs and options.cmrf, "check_values": options.check_values}
-    tl.cepip(adata, options.goi, **settings, **switches)
+    tl.cepip(adata, options.goi, depth_key=options.depth_key, **settings, **switches)
     if (summary := get.summary(adata))["de"].isna().all():
         raise InputError(f"No level could be analysed. {summary['subset'][0]!r}: {summary['status'][0]}")
     if options.donor_key:
@@ -77,8 +79,6 @@ def _check_before_work(options: Namespace) -> None:
         raise InputError("--outcomes and --deg donor need --donor-key.")
     if (options.donor_table or options.donor_covariates) and not options.outcomes:
         raise InputError("--donor-table and --donor-covariates need --outcomes.")
-    if options.depth_key and not options.normalize:
-        raise InputError("--depth-key needs --normalize.")
     if options.normalize and (options.backed or options.use_raw):
         raise InputError("--normalize works on .X or a layer in memory. Leave out --backed and --use-raw.")
 

@@ -20,6 +20,7 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
     **{name: {"metavar": "NAME"} for name in ("donor_key", "groupby", "mask_obs", "layer", "gene_symbols")},
     **dict.fromkeys(("use_raw", "expressed_only"), _SWITCH),
     "covariates": _NAMES,
+    "exclude": _NAMES,
     "direction": {"choices": ["positive", "negative"]},
     "ip_axis": {"choices": ["y", "x"]},
     "crossing": {"choices": ["supported", "first"]},
@@ -30,7 +31,16 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
     },
     **{
         name: {"type": int, "metavar": "N"}
-        for name in ("max_cells", "min_donor_cells", "min_spine_cells", "folds", "repeats", "seed", "n_jobs")
+        for name in (
+            "n_partners",
+            "max_cells",
+            "min_donor_cells",
+            "min_spine_cells",
+            "folds",
+            "repeats",
+            "seed",
+            "n_jobs",
+        )
     },
 }
 """Those that `cepip run` hands to `tl.cepip`."""
@@ -81,7 +91,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     run.add_argument("data", type=Path, metavar="DATA.h5ad", help="Log-normalised values, or counts with --normalize.")
     run.add_argument("--goi", required=True, metavar="GENE", help=SHARED["goi"].replace("`", ""))
     run.add_argument("--normalize", action="store_true", help="Analyse log1p of the counts per 10,000.")
-    run.add_argument("--depth-key", metavar="NAME", help="With --normalize, the column of .obs with each cell's total.")
+    run.add_argument("--depth-key", metavar="NAME", help="The column of .obs with each cell's total count.")
     run.add_argument("--backed", action="store_true", help="Leave the matrix on disk.")
     run.add_argument("--no-h5ad", dest="h5ad", action="store_false", help="Do not write the annotated AnnData.")
     run.add_argument("--no-checks", dest="checks", action="store_false", help="Skip the controls, bend and bootstrap.")

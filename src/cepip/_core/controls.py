@@ -1,6 +1,6 @@
 """Control gene sets: how much the GOI explains of genes that are merely like its partners."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,10 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
+from .adjusted import depth_powers
 from .arrays import Floats, Ints
 from .errors import AnalysisError, check_number
 from .matrix import Matrix, Tile, dense_batches
+from .ranks import stable_order
 from .totals import Totals
+from .verdict import MOSTLY
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,15 @@ class ControlSettings:
     """The arguments of `tl.controls`."""
 
     n_sets: int = 100
+    n_shuffles: int = 99
     pool_size: int = 25
     alpha: float = 0.05
-    min_de: float = 0.05
+    min_de: float = 0.01
 
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha, 1e-6, 1)
         check_number("n_sets", self.n_sets, np.ceil(1 / self.alpha - 1), whole=True)
+        check_number("n_shuffles", self.n_shuffles, np.ceil(1 / self.alpha - 1), whole=True)
         check_number("pool_size", self.pool_size, 2, whole=True)
         check_number("min_de", self.min_de, 0, 1)
 
@@ -38,16 +43,14 @@ def matched_sets(totals: Totals, n_cells: int, partners: Ints, goi: Ints, settin
         raise AnalysisError(f"only {others.size} other genes are expressed, and matching needs {needed}")
     features = np.column_stack([np.log(mean + 1e-9), logit((detected + 0.5) / (n_cells + 1))])
     features /= features[others].std(axis=0) + 1e-12
-    distances = np.linalg.norm(features[partners, None] - features[others], axis=2)
-    nearest = others[np.argsort(distances, axis=1, kind="stable")[:, :needed]]
     rng = np.random.default_rng(seed)
-    sets: dict[frozenset[int], list[int]] = {}
+    sets: dict[frozenset[int], Ints] = {}
     # With one or two partners, draws repeat, and counting them again would make p too small.
-    for _ in range(10 * settings.n_sets):
-        genes: list[int] = []
-        for pool, place in zip(nearest.tolist(), rng.integers(settings.pool_size, size=partners.size), strict=True):
-            genes.append([gene for gene in pool if gene not in genes][place])
-        sets[frozenset(genes)] = genes
+    for _ in range(10):
+        places = rng.integers(settings.pool_size, size=(settings.n_sets, partners.size))
+        for genes in others[_draw_distinct(features[partners], features[others], places)]:
+            if len(sets) < settings.n_sets:
+                sets[frozenset(genes.tolist())] = genes
         if len(sets) == settings.n_sets:
             break
     if 1 / (1 + len(sets)) > settings.alpha:
@@ -55,14 +58,23 @@ def matched_sets(totals: Totals, n_cells: int, partners: Ints, goi: Ints, settin
     return np.array(list(sets.values()))
 
 
-def depth_terms(depth: Floats, covariates: Floats) -> Floats:
-    """Return the powers of log depth, up to the cube, that the covariates do not already hold.
+def _draw_distinct(partners: Floats, others: Floats, places: Ints) -> Ints:
+    """For each set and partner, take the gene at a given place among the nearest that the set does not yet hold."""
+    drawn, taken = np.empty_like(places), np.zeros((len(places), len(others)), bool)
+    for number, features in enumerate(partners):
+        nearest = stable_order(np.hypot(*(others - features).T))
+        width = 2 * (1 + places[:, number].max())
+        while not (reached := np.cumsum(~taken[:, nearest[:width]], axis=1) > places[:, number, None])[:, -1].all():
+            width *= 4
+        drawn[:, number] = nearest[reached.argmax(axis=1)]
+        taken[np.arange(len(places)), drawn[:, number]] = True
+    return drawn
 
-    Log values level off where counts run out, so a straight line in log depth would leave some of its effect.
-    """
-    logged = np.log1p(depth)
+
+def depth_terms(depth: Floats, covariates: Floats) -> Floats:
+    """Return the powers of log depth, up to the cube, that the covariates do not already hold."""
     held = np.column_stack([np.ones(depth.size), covariates])
-    for power in np.vander(logged - logged.mean(), 4, increasing=True).T[1:]:
+    for power in depth_powers(depth).T:
         rest = power - held @ np.linalg.lstsq(held, power)[0]
         if rest.std() > 1e-6 * power.std() > 0:
             held = np.column_stack([held, rest])
@@ -93,24 +105,18 @@ def share_explained(y: Floats, codes: Ints) -> float:
     return float(1 - within / free / y.var(ddof=1)) if free else 0.0
 
 
-def judge(de: float, matched: Floats, de_adjusted: float, settings: ControlSettings) -> dict[str, float | bool | str]:
-    """Compare the real DE with the matched sets', and say in words whether the relation is real."""
-    p = (1 + np.count_nonzero(matched >= de)) / (1 + matched.size) if matched.size else np.nan
-    survives_depth = de_adjusted >= settings.min_de
-    if p > settings.alpha:
-        verdict = "the relation is no stronger than with matched genes"
-    elif np.isnan(de_adjusted):
-        verdict = "the relation could not be adjusted for depth"
-    elif not survives_depth:
-        verdict = "little of the relation is left after adjusting for depth"
-    elif matched.size:
-        verdict = "the relation is stronger than with matched genes, and remains after adjusting for depth"
-    else:
-        verdict = "the relation remains after adjusting for depth, but could not be compared with matched genes"
-    return {
-        "controls_pval": p,
-        "controls_median_de": float(np.median(matched)) if matched.size else np.nan,
-        "controls_de_depth_adjusted": de_adjusted,
-        "controls_real": bool(p <= settings.alpha and survives_depth),
-        "controls_verdict": verdict,
-    }
+def closest_grouping(y: Floats, groupings: Mapping[str, Ints]) -> tuple[str, float]:
+    """Return the grouping that y follows most, and the share of y that it explains.
+
+    Donors hold whatever their condition or batch explains, so of groupings that do as well, the coarsest is named.
+    """
+    shares = {name: share_explained(y, codes) for name, codes in groupings.items()}
+    best = max(shares.values())
+    near = [name for name, share in shares.items() if share >= min(max(0.9 * best, MOSTLY * (best >= MOSTLY)), best)]
+    closest = min(near, key=lambda name: (np.unique(groupings[name]).size, -shares[name]))
+    return closest, shares[closest]
+
+
+def empirical_p(observed: float, null: Floats) -> float:
+    """Return the share of a null's draws, the observed one among them, that are at least as great."""
+    return (1 + np.count_nonzero(null >= observed)) / (1 + null.size) if null.size else np.nan

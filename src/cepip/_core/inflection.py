@@ -85,3 +85,11 @@ def _band_root(residual: ResidualCurve, ip_x: float, shift: float) -> tuple[floa
     if side.size < 3:
         return np.nan, "missing"
     return float(residual.x[side[np.argmin(np.abs(band[side]))]]), "proximity"
+
+
+def gap_around(x: Floats, ip_x: float) -> tuple[float, float] | None:
+    """Return the gap between zero and the GOI's least value, if the IP lies in it."""
+    if x.min() != 0:
+        return None
+    least = float(x.min(initial=np.inf, where=x > 0))
+    return (0.0, least) if 0 < ip_x < least else None

@@ -10,6 +10,8 @@ from .normality import shapiro_p, welch_greater
 from .ranks import rank_sum_greater
 
 TIERS = {"Very Strong": 0.8, "Strong": 0.6, "Moderate": 0.4, "Weak": 0.2, "Failed": -np.inf}
+ON_OFF = "On/off"
+"""The tier of an IP that lies between the cells without the GOI and those with it."""
 
 
 @dataclass(frozen=True)

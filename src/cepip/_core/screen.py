@@ -23,10 +23,13 @@ class ScreenSettings:
     min_partner_cells: int = 10
     min_donor_cells: int = 5
     max_cells: int | None = None
+    n_partners: int = 20
+    fdr: float = 0.05
 
     def __post_init__(self) -> None:
-        for name in ("rs", "tau", "min_pct"):
+        for name in ("rs", "tau", "min_pct", "fdr"):
             check_number(name, getattr(self, name), 0, 1)
+        check_number("n_partners", self.n_partners, 1, whole=True)
         check_number("min_mean", self.min_mean, 0)
         check_number("min_partner_cells", self.min_partner_cells, 0, whole=True)
         check_number("min_donor_cells", self.min_donor_cells, 0, whole=True)
@@ -68,12 +71,13 @@ def gate_gois(ids: Ints, vectors: Floats, totals: Totals, settings: ScreenSettin
     return Candidates(ids, vectors, pct, mean, (pct >= settings.min_pct) & (mean >= settings.min_mean) & (positive > 0))
 
 
-def rank_pairs(matrix: Matrix, totals: Totals, gois: Candidates, settings: ScreenSettings) -> np.ndarray:
+def rank_pairs(
+    matrix: Matrix, totals: Totals, gois: Candidates, eligible: Bools, settings: ScreenSettings
+) -> np.ndarray:
     """Return every `PAIR` of a passing GOI that reaches the Spearman threshold."""
     expressed = totals.positive[0]
     screened = np.sort(gois.ids[gois.passes])
     genes = screened[screened >= 0]
-    eligible = expressed >= settings.min_partner_cells
     found = [np.empty(0, PAIR)]
     for batch in targets(matrix, genes, expressed, gois.vectors):
         fewest = batch.fewest_cells(settings.rs) if totals.scale.low >= 0 else 0
@@ -90,12 +94,12 @@ def rank_pairs(matrix: Matrix, totals: Totals, gois: Candidates, settings: Scree
 
 
 def nearest_partners(
-    matrix: Matrix, totals: Totals, goi: Candidates, settings: ScreenSettings, *, sign: int, count: int = 5
+    matrix: Matrix, totals: Totals, goi: Candidates, eligible: Bools, *, sign: int, count: int = 5
 ) -> np.ndarray:
     """Return the `PAIR`s that come closest for a single GOI, whatever the thresholds."""
     expressed = totals.positive[0]
     target = next(targets(matrix, goi.ids[goi.ids >= 0], expressed, goi.vectors))
-    partners = np.setdiff1d(np.flatnonzero(expressed >= max(settings.min_partner_cells, 1)), goi.ids)
+    partners = np.setdiff1d(np.flatnonzero(eligible & (expressed > 0)), goi.ids)
     return nearest_pairs(matrix, target, partners, expressed, sign=sign, count=count)
 
 

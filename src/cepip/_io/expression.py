@@ -3,26 +3,28 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.arrays import Floats, Ints
+from .._core.arrays import Bools, Floats, Ints
 from .._core.errors import CepipWarning, InputError, MissingError, listing
 from .._core.matrix import Matrix
 from .._core.memory import check_fits
 from .._core.scale import COUNTS, EMPTY, LOG, SCALED, Scale
 from .._core.totals import cell_totals
-from .frames import column, did_you_mean, in_memory, is_numeric
+from .frames import as_mask, as_names, column, did_you_mean, in_memory, is_numeric
 from .population import read_numeric
 from .slabs import open_matrix
 
 IN_OBS = -1
 """The position of a name that is an `.obs` column, not a gene."""
 
-_DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
+Exclude: TypeAlias = str | Sequence[str] | Bools | None
+
+DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
 
 
 @dataclass
@@ -126,6 +128,20 @@ class Expression:
             raise MissingError(f"`{argument}`: {listing(unknown)} not found among the genes of {self.slot}.{hint}")
         return positions
 
+    def allowed(self, exclude: Exclude) -> Bools:
+        """Mark the genes that `exclude` leaves."""
+        if isinstance(exclude, str) and exclude in self._var.columns:
+            where = ".raw.var" if self.use_raw else ".var"
+            return ~as_mask(column(self._var, exclude, "exclude", where), "exclude")
+        if exclude is not None and np.asarray(exclude).dtype == bool:
+            if np.shape(exclude) != self.names.shape:
+                raise InputError(f"`exclude` has {np.size(exclude)} values, but there are {self.names.size} genes.")
+            return ~np.asarray(exclude)
+        names = as_names(exclude, "exclude", repeats=True)
+        known = {*self.names, *self.labels} if names else set()
+        self.locate([name for name in names if name not in known], "exclude", allow_obs=False)
+        return ~(self.names.isin(names) | self.labels.isin(names))
+
     def _where_else(self, name: str) -> str:
         var = in_memory(self._var)
         if self.gene_symbols is not None and name in var.index:
@@ -183,9 +199,9 @@ class Expression:
 
     def depth(self, cells: Ints) -> tuple[Floats, tuple[Warning, ...]]:
         """Add up each cell's counts. Also warns if `.obs` shows that the matrix has lost many of them."""
-        depth, _, scale = cell_totals(self.matrix.take_cells(cells))
+        depth, scale = cell_totals(self.matrix.take_cells(cells))
         self.check(scale, needs=COUNTS)
-        for name in (name for name in _DEPTH_COLUMNS if name in self.adata.obs.columns):
+        for name in (name for name in DEPTH_COLUMNS if name in self.adata.obs.columns):
             totals = column(self.adata.obs, name, "depth_key").iloc[cells]
             if is_numeric(totals) and depth.sum() < 0.8 * totals.sum():
                 message = (

@@ -1,6 +1,6 @@
 """Columns of `.obs` and `.var`, in memory or lazy, and the names that users give for them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
@@ -39,17 +39,26 @@ def did_you_mean(name: str, known: Iterable[object]) -> str:
     return f" Did you mean {listing(by_folded[match] for match in close)}?" if close else ""
 
 
-def as_names(names: str | Sequence[str] | None, argument: str) -> list[str]:
-    """Accept one name or several, none of them twice."""
+def as_names(names: Any, argument: str, *, repeats: bool = False) -> list[str]:
+    """Accept one name or several, by default none of them twice."""
     if names is None:
         return []
     given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not all(isinstance(name, str) for name in given):
         raise InputError(f"`{argument}` takes names, but holds {listing(n for n in given if not isinstance(n, str))}.")
     index = pd.Index(given)
-    if index.has_duplicates:
+    if index.has_duplicates and not repeats:
         raise InputError(f"`{argument}` lists {listing(index[index.duplicated()].unique())} twice. List each once.")
     return [str(name) for name in given]
+
+
+def as_mask(values: pd.Series, argument: str) -> np.ndarray:
+    """Return a boolean column, in which a missing value counts as False."""
+    if values.dtype == bool:
+        return values.to_numpy()
+    if pd.api.types.infer_dtype(values.astype(object).dropna()) not in {"boolean", "empty"}:
+        raise InputError(f'`{argument}` must be boolean, not {values.dtype}. Pass a comparison, as `column == "a"`.')
+    return values.astype(object).astype("boolean").to_numpy(bool, na_value=False)
 
 
 def is_numeric(values: pd.Series) -> bool:

@@ -11,7 +11,7 @@ from anndata import AnnData
 from .._core.arrays import Bools, Floats, Ints
 from .._core.design import INDICATOR
 from .._core.errors import InputError
-from .frames import as_floats, column, in_memory, is_numeric, levels_of
+from .frames import as_floats, as_mask, column, in_memory, is_numeric, levels_of
 
 WHOLE = "all"
 """The subset's name without `groupby`."""
@@ -22,6 +22,7 @@ UNNAMED = "<array>"
 Mask: TypeAlias = str | Sequence[bool] | Bools | pd.Series | None
 
 _MAX_LEVELS = 200
+_MAX_CODES = 64
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,7 @@ def _read_mask(adata: AnnData, mask_obs: Mask) -> Bools:
         mask = mask_obs if isinstance(mask_obs, pd.Series) else pd.Series(np.asarray(mask_obs))
         if not (pd.api.types.is_integer_dtype(mask.index) or np.array_equal(mask.index, adata.obs_names)):
             raise InputError("The index of `mask_obs` is not `adata.obs_names`. Pass `mask.loc[adata.obs_names]`.")
-    if mask.dtype != bool and pd.api.types.infer_dtype(mask.astype(object).dropna()) not in {"boolean", "empty"}:
-        raise InputError(f'`mask_obs` must be boolean, not {mask.dtype}. Pass a comparison: `adata.obs["x"] == "a"`.')
-    return (
-        mask.to_numpy() if mask.dtype == bool else mask.astype(object).astype("boolean").to_numpy(bool, na_value=False)
-    )
+    return as_mask(mask, "mask_obs")
 
 
 def _check_complete(missing: Bools, argument: str, name: str) -> None:
@@ -109,12 +106,17 @@ def read_labels(adata: AnnData, name: str, cells: Ints, argument: str) -> tuple[
     return codes, levels
 
 
-def categories(adata: AnnData, skip: Collection[str]) -> dict[str, Ints]:
-    """Return the codes of the `.obs` columns that group cells, such as cell types and batches."""
+def categories(adata: AnnData, skip: Collection[str], cells: Ints) -> dict[str, Ints]:
+    """Return the codes, in some cells, of the `.obs` columns that group them: labels, and a few whole numbers."""
     found = {}
-    for name, values in in_memory(adata.obs).select_dtypes(exclude=["number", "datetime"]).items():
-        if isinstance(name, str) and name not in skip and values.iloc[:2000].astype(str).nunique() <= _MAX_LEVELS:
-            found[name] = pd.factorize(values)[0].astype(np.int32)
+    for name, values in in_memory(adata.obs).iloc[cells].items():
+        if not isinstance(name, str) or name in skip:
+            continue
+        if is_numeric(values) and np.any(np.nan_to_num(as_floats(values)) % 1):
+            continue
+        limit = _MAX_CODES if is_numeric(values) else _MAX_LEVELS
+        if values.iloc[:2000].astype(str).nunique() <= min(limit, cells.size / 5):
+            found[name] = pd.factorize(values.astype(str) if values.dtype == object else values)[0].astype(np.int32)
     return found
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.steps.run import METHOD_STEPS, OK, Output, Table, stack
+from .._core.verdict import verdict
 from . import slots
 from .frames import from_codes, text_categorical
 from .stored import Stored
@@ -54,10 +55,16 @@ def build_entry(
     stops = {subset: text for subset, step, text in reversed(status) if text != OK and step in {*METHOD_STEPS, kind}}
     head = {"subset": list(outputs), "status": [stops.get(subset, OK) for subset in outputs]}
     entry["tables"]["warnings"] = _text_frame(warnings, ["subset", "step", "message"])
+    table = pd.DataFrame({name: text_categorical(values) for name, values in head.items()} | summary)
+    if kind == slots.FIT:
+        goi = str(entry["params"]["goi"])
+        table["verdict"] = text_categorical([verdict(goi, row.dropna().to_dict()) for _, row in table.iterrows()])
+        if any(step == "controls" for _, step, _ in status):
+            table["controls_verdict"] = table["verdict"]
     return entry | {
         "kind": kind,
         "format_version": slots.FORMAT_VERSION,
-        "summary": pd.DataFrame({name: text_categorical(values) for name, values in head.items()} | summary),
+        "summary": table,
         "status": _text_frame(status, ["subset", "step", "status"]),
         "contents": _text_frame(contents, ["step", "slot", "name"]),
     }

@@ -4,12 +4,11 @@ from typing import Any
 
 import pandas as pd
 
+from .._core import verdict as core
 from .._core.errors import listing
 from .._core.steps.run import OK
 from .._io import slots
 from .._io.stored import Stored
-
-_MOSTLY = 0.5
 
 
 def _known(stored: Stored, subset: str) -> dict[str, Any]:
@@ -18,19 +17,7 @@ def _known(stored: Stored, subset: str) -> dict[str, Any]:
 
 def verdict(stored: Stored, subset: str) -> str:
     """Say briefly how far an analysis can be trusted."""
-    values = _known(stored, subset)
-    if "de" not in values:
-        return f"Not analysed: {values['status']}"
-    text = values.get("controls_verdict", "the relation has not been checked against matched genes or depth")
-    said = [f"{text[0].upper()}{text[1:]}."]
-    if values.get("controls_grouping_share", 0) >= _MOSTLY:
-        said.append(
-            "But {controls_grouping} alone explains {controls_grouping_share:.0%} of the partners' variation, "
-            "so the two states may only tell its levels apart.".format_map(values)
-        )
-    if values["status"] != OK:
-        said.append("The run stopped early." if "ip_x" in values else "There is no inflection point.")
-    return " ".join(said)
+    return core.verdict(stored.params["goi"], _known(stored, subset))
 
 
 def sentences(stored: Stored, subset: str) -> list[str]:
@@ -56,6 +43,9 @@ _SENTENCES = {
     "de": "In {n_cells:,.0f} cells{donors}, {goi} explains {de:.0%} of the variation in {partners}.",
     "controls_pval": "With genes matched to the partners it typically explains {controls_median_de:.0%} "
     "(empirical p = {controls_pval:.2g}).",
+    "controls_choice_pval": "Within donors and at equal depth, the partners change by {controls_effect:.2f} for each "
+    "standard deviation of {goi}; the best genes of a shuffled {goi} do so by {controls_chance_effect:.2f} "
+    "(p = {controls_choice_pval:.2g}).",
     "controls_de_depth_adjusted": "After adjusting for depth, it explains {controls_de_depth_adjusted:.0%}.",
     "ip_x": "The inflection point (IP) is at {goi} = {ip_x:.2f} and a composite of {ip_y:.2f}, with an IPRS of "
     "{iprs:.2f} ({iprs_tier}). It splits the cells into a low and a high state, and does not show that the slope "

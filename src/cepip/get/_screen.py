@@ -13,7 +13,7 @@ from .._io.stored import find_screen, open_screen
 @documented(
     key=SCREEN_KEY,
     subset=ALL_SUBSETS,
-    all_pairs="Include the pairs that pass only the first threshold, and `is_partner`.",
+    all_pairs="Include the pairs that came near, and `is_partner`.",
 )
 def screen(
     adata: AnnData, *, key: str | None = None, subset: object | None = None, all_pairs: bool = False
@@ -22,8 +22,9 @@ def screen(
 
     Returns
     -------
-    `subset`, `goi`, `partner`, `rs`, `tau` and `direction`. A CS-CORE screen has `est`, `pval` and `pval_adj` in
-    place of the correlations, and :func:`cepip.tl.check_partners` adds `cscore_*`.
+    `subset`, `goi`, `partner`, `rs`, `tau` and `direction`. In place of the two correlations, an adjusted screen has
+    `r`, `z`, `pval` and `pval_adj`, and one by CS-CORE has `est`, `pval` and `pval_adj`.
+    :func:`cepip.tl.check_partners` adds `cscore_*`.
 
     Examples
     --------
@@ -52,8 +53,8 @@ def ranking(
 
     Returns
     -------
-    `subset`, `goi`, `n_partners`, `n_positive`, `n_negative`, `max_rs`, `max_tau`, `pct_expr`, `mean_expressing`
-    and `status`.
+    `subset`, `goi`, `n_partners`, `n_positive`, `n_negative`, `max_rs`, `max_tau`, `pct_expr`, `mean_expressing`,
+    `n_cells` and `n_genes` (that were screened) and `status`. The other screens have `max_r` and `max_z`, or `max_est`.
 
     Examples
     --------
@@ -101,4 +102,5 @@ def partners(
         raise MissingError(f"The subset {subset!r} was not screened: {stored.status(stored.kind, subset)}")
     pairs = screen(adata, key=stored.key, subset=subset)
     pairs = pairs[(pairs["goi"] == goi) & ((pairs["direction"] == direction) | (direction == "both"))]
-    return pairs.sort_values(pairs.columns[3], key=lambda values: -values.abs(), kind="stable")["partner"].tolist()
+    strength = pairs.filter(["rs", "r", "est"]).abs().max(axis=1)
+    return pairs["partner"][strength.sort_values(ascending=False, kind="stable").index].tolist()

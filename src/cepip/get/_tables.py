@@ -44,6 +44,7 @@ _SUMMARY = [
     "n_module",
     "validate_de",
     "validate_agreement",
+    "verdict",
 ]
 
 

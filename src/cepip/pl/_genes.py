@@ -10,16 +10,17 @@ from matplotlib.axes import Axes
 
 from .._core.errors import AnalysisError, MissingError, check_choice
 from .._core.labels import GREY, NAVY, RED
+from .._core.partners import ADJUSTED, RANK, chance_z
 from .._core.steps.run import OK
 from .._docs import SCREEN_KEY, documented
 from .._io import slots
 from .._io.frames import did_you_mean
 from .._io.stored import Stored, open_screen
-from ._canvas import INK, colorbar, describe, draw_one, label_points, legend
+from ._canvas import INK, colorbar, describe, draw_one, label_points, legend, name_ticks
 from ._view import View
 
 _THRESHOLD: dict[str, Any] = {"color": INK, "ls": "--", "lw": 0.7}
-_MAX_LABELS = 20
+_MAX_LABELS, _MAX_ROWS = 20, 30
 
 
 def _minus_log10(p: pd.Series) -> pd.Series:
@@ -46,6 +47,7 @@ def screen(
 ) -> Axes | None:
     """Plot Kendall's against Spearman's correlation for the genes that pass a GOI's Spearman threshold.
 
+    For partners by evidence, it shows the strongest genes' adjusted correlations, and how far chance alone reaches.
     For a CS-CORE screen, the axes are the estimate and its adjusted p.
 
     Returns
@@ -59,7 +61,7 @@ def screen(
     >>> cepip.tl.screen(adata)
     >>> cepip.pl.screen(adata, "GOI")
     """
-    return draw_one(partial(_screen, goi), View(open_screen(adata, key, goi), subset), ax, show, (5.8, 5))
+    return draw_one(partial(_screen, goi), View(open_screen(adata, key, goi), subset), ax, show, (5.8, 5.6))
 
 
 def _screen(goi: str | None, ax: Axes, view: View) -> None:
@@ -74,7 +76,11 @@ def _screen(goi: str | None, ax: Axes, view: View) -> None:
     pairs = view.table("screen").query("goi == @goi")
     if pairs.empty:
         raise AnalysisError(f"{goi}: {ranking.query('goi == @goi')['status'].iloc[0]}.")
-    if settings["method"] == "rank":
+    rule = view.summary.get("partner_rule", settings["method"])
+    if rule == ADJUSTED:
+        _evidence(goi, pairs, settings["fdr"], ax, view)
+        return
+    if rule == RANK:
         x, y, names = pairs["rs"], pairs["tau"], ("Spearman rs", "Kendall tau-b")
         limits, text = (settings["rs"], settings["tau"]), "rs ≥ {rs:g}, tau ≥ {tau:g}".format_map(settings)
     else:
@@ -88,7 +94,7 @@ def _screen(goi: str | None, ax: Axes, view: View) -> None:
     _points(ax, x[~passes], y[~passes], "Not partners", GREY, 18)
     for sign in np.unique(np.where(x < 0, -1, 1)):
         ax.axvline(sign * limits[0], **_THRESHOLD)
-        ax.axhline(limits[1] * (sign if settings["method"] == "rank" else 1), **_THRESHOLD)
+        ax.axhline(limits[1] * (sign if rule == RANK else 1), **_THRESHOLD)
     ax.margins(0.08)
     named = x[passes].abs().nlargest(_MAX_LABELS).index
     label_points(ax, x[named].to_numpy(), y[named].to_numpy(), pairs["partner"][named], split=0)
@@ -100,6 +106,25 @@ def _screen(goi: str | None, ax: Axes, view: View) -> None:
         x=names[0],
         y=names[1],
     )
+    legend(ax)
+
+
+def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -> None:
+    n_partners, (n_cells, n_genes) = pairs["is_partner"].sum(), view.table("ranking").iloc[0][["n_cells", "n_genes"]]
+    shown = pairs.assign(size=pairs["r"].abs()).sort_values(["is_partner", "size"], ascending=False)
+    shown = shown.head(_MAX_ROWS).sort_values("r").reset_index()
+    ax.hlines(shown.index, 0, shown["r"], color=GREY, lw=0.7, zorder=1)
+    kinds = np.select([shown["is_partner"], shown["pval_adj"] < fdr], [0, 1], 2)
+    for kind, (label, color) in enumerate((("Partners", RED), ("Pass, but weaker", NAVY), ("Do not pass", GREY))):
+        if (rows := shown[kinds == kind]).size:
+            ax.scatter(rows["r"], rows.index, 24, color, lw=0, zorder=2, label=label)
+    chance = chance_z(n_genes) / np.sqrt(n_cells)
+    for number, sign in enumerate(np.unique(np.sign(shown["r"]))):
+        ax.axvline(sign * chance, label=None if number else f"Best of {n_genes:,} genes by chance", **_THRESHOLD)
+    name_ticks(ax.yaxis, shown.index, shown["partner"], size=7)
+    ax.set_ylim(-0.8, len(shown) - 0.2)
+    text = f"{n_partners:,} partners at an FDR of {fdr:g}, in {n_cells:,} cells"
+    describe(ax, view, f"Partners of {goi}", text, x="correlation, adjusted for donors and depth")
     legend(ax)
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from .._core.errors import AnalysisError
 from .._core.labels import GREY, NAVY, RED
+from .._core.verdict import FINDINGS
 from .._docs import documented
 from . import _layers as layers
 from ._canvas import PANEL_DOC, Panel, colorbar, describe, draw_one, draw_panels, legend, p_text
@@ -133,7 +134,9 @@ def _controls(ax: Axes, view: View) -> None:
         named["set"], named["de"], colormaps["viridis"](np.linspace(0.15, 0.85, len(named))), strict=True
     ):
         ax.axvline(de, color=color, ls="-.", lw=1.2, label=f"Set {name}: {de:.3f}")
-    text = summary["controls_verdict"] + (f" ({p_text(summary['controls_pval'])})" if len(matched) else "")
+    p_values = {"matched genes": summary["controls_pval"], "choosing": summary.get("controls_choice_pval", np.nan)}
+    text = "; ".join(f"against {null}, {p_text(p)}" for null, p in p_values.items() if not np.isnan(p))
+    text = f"{FINDINGS[summary.get('controls_finding')]}\n{text.capitalize()}"
     describe(ax, view, f"Controls for {view.x_name}", text, x="deviance explained", y="gene sets")
     legend(ax)
 

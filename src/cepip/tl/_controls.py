@@ -7,22 +7,26 @@ from functools import partial
 import numpy as np
 from anndata import AnnData
 
+from .._core.adjusted import Adjusted, Nuisance
 from .._core.arrays import Floats, Ints
-from .._core.controls import ControlSettings, depth_terms, judge, matched_sets, set_means, share_explained
+from .._core.choosing import Choice, cells_to_shuffle, null_of_choosing
+from .._core.controls import ControlSettings, closest_grouping, depth_terms, empirical_p, matched_sets, set_means
 from .._core.errors import AnalysisError, CepipWarning, InputError
 from .._core.matrix import Matrix
 from .._core.parallel import map_analyses
 from .._core.scale import SCALED
 from .._core.steps.fit import FitStep
 from .._core.steps.run import OK, Output, Run
-from .._core.totals import cell_totals, gene_totals
-from .._docs import documented
+from .._core.totals import gene_totals
+from .._core.verdict import judge
+from .._docs import LOG_DEPTH, documented
 from .._io import slots
+from .._io.depth import read_depth
 from .._io.expression import IN_OBS, Expression
 from .._io.frames import as_names
-from .._io.population import categories, read_numeric
+from .._io.population import categories
 from .._io.stored import result_keys
-from ._inputs import check_roles
+from ._inputs import CellChoice, check_roles
 from ._later import LaterStep, for_each_subset
 from ._settings import Rng, params_of, pick, seed_from
 
@@ -32,16 +36,17 @@ from ._settings import Rng, params_of, pick, seed_from
     layer="Where the values that the fit read are now, if they have been moved.",
     n_sets="The number of distinct matched random sets.",
     pool_size="Each partner's stand-in is drawn from this many genes nearest to it in mean and detection.",
-    alpha="A real relation's empirical p is at most this.",
+    n_shuffles="How often the GOI is shuffled, for the null of choosing.",
+    alpha="A real relation's two empirical p-values are at most this.",
     min_de="A real relation keeps at least this DE after the adjustment for depth.",
-    depth_key='The column of `.obs` with each cell\'s depth. By default `"total_counts"` if it varies, or else the\n'
-    "number of detected genes.",
+    depth_key=f"{LOG_DEPTH} If the fit had a `depth_key`, that is the default.",
 )
 def controls(
     adata: AnnData,
     gene_sets: Mapping[str, Sequence[str]] | None = None,
     *,
     n_sets: int = ControlSettings.n_sets,
+    n_shuffles: int = ControlSettings.n_shuffles,
     pool_size: int = ControlSettings.pool_size,
     alpha: float = ControlSettings.alpha,
     min_de: float = ControlSettings.min_de,
@@ -54,18 +59,24 @@ def controls(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Ask whether the GOI explains its partners better than genes like them, or than depth does. Needs :func:`fit`.
+    """Ask whether the GOI explains its partners better than chance, like genes or depth do. Needs :func:`fit`.
 
-    Reads the log-normalised values that the fit read. The relation counts as real if its DE exceeds that of the
-    matched sets and survives an adjustment for log depth (a cubic). Partners that a screen picked in these same
-    cells have a head start over random sets.
+    Reads the log-normalised values that the fit read. The relation counts as real if it passes three checks:
+
+    - Its DE exceeds that of random sets of genes that are as abundant as the partners.
+    - Within donors and at equal depth, the partners rise with the GOI more than the best genes of the whole matrix
+      do with a shuffled GOI. This allows for partners that were chosen in these same cells, by any screen.
+    - Some DE is left after an adjustment for log depth (a cubic).
 
     Returns
     -------
-    `None`, or the copy. Sets the table `controls` in `.uns[key]`, and `controls_pval`, `controls_median_de`,
-    `controls_de_depth_adjusted`, `controls_real` and `controls_verdict` in its summary. Beside them,
-    `controls_grouping` names the categorical `.obs` column that the composite follows most, such as the cell type,
-    and `controls_grouping_share` says how much of its variance that explains.
+    `None`, or the copy. Sets the tables `controls` and `shuffles` in `.uns[key]`, and in its summary:
+
+    - `controls_real`, with the reason as `controls_finding`, and in words as `verdict` and `controls_verdict`.
+    - `controls_pval` and `controls_median_de`, of the matched sets; `controls_de_depth_adjusted`.
+    - `controls_choice_pval`, `controls_effect` and `controls_chance_effect`, of the shuffles.
+    - `controls_grouping`, the `.obs` column of labels that the composite follows most, such as the cell type or the
+      donor, and `controls_grouping_share`, how much of its variance that explains.
 
     Examples
     --------
@@ -73,8 +84,8 @@ def controls(
     >>> adata = cepip.datasets.toy()
     >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
     >>> cepip.tl.controls(adata, {"housekeeping": ["HK1", "HK2", "HK3"]}, n_sets=19)
-    >>> cepip.get.summary(adata)["controls_verdict"][0]
-    'the relation is stronger than with matched genes, and remains after adjusting for depth'
+    >>> cepip.get.summary(adata)["controls_finding"][0]
+    'real'
     """
     later = LaterStep("controls", dict(locals()), ("partners",))
     later.read_covariates()
@@ -85,11 +96,11 @@ def controls(
     for name, genes in (gene_sets or {}).items():
         check_roles(goi, members := as_names(genes, "gene_sets"), "gene_sets")
         named[str(name)] = expression.locate(members, "gene_sets", allow_obs=False)
-    depth_key = _depth_column(adata, depth_key, later.stored.positions())
+    depth_key = depth_key or later.stored.params.get("depth_key")
     settings, fit = pick(ControlSettings, later.arguments), pick(FitStep, later.stored.params)
     ours = [slots.obs_name(result, name) for result in result_keys(adata, slots.FIT) for name in slots.OBS_COLUMNS]
-    groupings = categories(adata, {*ours, later.stored.params["donor_key"]})
-    check = _Check(expression, fit, goi, named, groupings, depth_key, settings, seed_from(rng))
+    sign, donor_key = pick(CellChoice, later.stored.params).sign, later.stored.params["donor_key"]
+    check = _Check(expression, fit, goi, sign, named, ours, donor_key, depth_key, settings, seed_from(rng))
     if later.source_has_changed(expression):
         raise InputError(
             f"The values in {expression.slot} are not those that the fit read. Name their `layer`, or rerun the fit."
@@ -105,8 +116,10 @@ class _Check:
     expression: Expression
     fit: FitStep
     goi: str
+    sign: int
     named: dict[str, Ints]
-    groupings: dict[str, Ints]
+    own_columns: list[str]
+    donor_key: str | None
     depth_key: str | None
     settings: ControlSettings
     seed: int
@@ -116,8 +129,12 @@ class _Check:
             raise AnalysisError(run.status["fit"])
         matrix = self.expression.matrix.for_passes(cells)
         warnings: tuple[Warning, ...] = ()
+        depth = read_depth(self.expression, matrix, cells, self.depth_key, allow_scaled=True)
+        choice = Choice(np.nan, np.empty(0))
         try:
-            matched = list(self._match(run, matrix))
+            partners = self.expression.locate(list(run.tables["partners"]["partner"]), "partners")
+            matched = list(self._match(partners, matrix))
+            choice = self._choose(run, partners, matrix, depth)
         except AnalysisError as error:
             matched, warnings = [], (CepipWarning(f"There are no matched controls: {error}."),)
         sets, small = [*self.named.values(), *matched], run.restart()
@@ -140,16 +157,37 @@ class _Check:
                 object,
             ),
         }
-        adjusted = self._adjusted_de(run, self._depth(matrix, cells))
+        adjusted = self._adjusted_de(run, depth)
         null = table["de"][(table["kind"] == "matched") & ~np.isnan(table["de"])]
-        summary = judge(run.summary["de"], null, adjusted, self.settings)
-        if shares := {name: share_explained(run.cells["y"], codes[cells]) for name, codes in self.groupings.items()}:
-            closest = max(shares, key=shares.__getitem__)
-            summary |= {"controls_grouping": closest, "controls_grouping_share": shares[closest]}
-        return Output({}, summary, {"controls": table}, OK, warnings)
+        p, settings = empirical_p(run.summary["de"], null), self.settings
+        finding = judge(
+            de=run.summary["de"],
+            de_adjusted=adjusted,
+            matched_p=p,
+            choice_p=choice.p,
+            alpha=settings.alpha,
+            min_de=settings.min_de,
+        )
+        summary = {
+            "controls_pval": p,
+            "controls_median_de": np.median(null) if null.size else np.nan,
+            "controls_de_depth_adjusted": adjusted,
+            "controls_choice_pval": choice.p,
+            "controls_effect": choice.partners,
+            "controls_chance_effect": np.median(choice.chance) if choice.chance.size else np.nan,
+            "controls_real": finding == "real",
+            "controls_finding": finding,
+        }
+        groupings = categories(self.expression.adata, self.own_columns, cells)
+        if self.donor_key is not None:
+            groupings[self.donor_key] = run.donors.codes
+        if groupings:
+            closest, share = closest_grouping(run.cells["y"], groupings)
+            summary |= {"controls_grouping": closest, "controls_grouping_share": share}
+        shuffles = {"shuffle": np.arange(choice.chance.size), "effect": choice.chance}
+        return Output({}, summary, {"controls": table, "shuffles": shuffles}, OK, warnings)
 
-    def _match(self, run: Run, matrix: Matrix) -> Ints:
-        partners = self.expression.locate(list(run.tables["partners"]["partner"]), "partners")
+    def _match(self, partners: Ints, matrix: Matrix) -> Ints:
         if np.any(partners == IN_OBS):
             raise AnalysisError("the composite is not made of genes alone")
         totals = gene_totals(matrix)
@@ -167,25 +205,18 @@ class _Check:
         again = Run(run.restart().cells | {"covariates": np.column_stack([covariates, powers])}, terms=terms)
         return _de(self.fit, again, again.cells["y"], n_threads=1)
 
-    def _depth(self, matrix: Matrix, cells: Ints) -> Floats:
-        if self.depth_key is not None:
-            return read_numeric(self.expression.adata, self.depth_key, cells, "depth_key")
-        _, detected, scale = cell_totals(matrix)
-        if scale.kind == SCALED:
-            raise InputError("Scaled values do not show the cells' depth. Name its `.obs` column as `depth_key`.")
-        return detected
-
-
-def _depth_column(adata: AnnData, depth_key: str | None, cells: Ints) -> str | None:
-    """Return the column of depths. Totals that were taken after normalising are all alike, and are not one."""
-    if depth_key is None and "total_counts" not in adata.obs.columns:
-        return None
-    depth = read_numeric(adata, depth_key or "total_counts", cells, "depth_key")
-    if not depth.size or (depth.min() >= 0 and depth.std() > 1e-3 * depth.mean()):
-        return depth_key or "total_counts"
-    if depth_key is not None:
-        raise InputError(f"`depth_key={depth_key!r}` is constant, or negative. Name the totals of the raw counts.")
-    return None
+    def _choose(self, run: Run, partners: Ints, matrix: Matrix, depth: Floats) -> Choice:
+        at, covariates = cells_to_shuffle(depth.size, self.seed), run.cells.get("covariates")
+        nuisance = Nuisance.of(run.donors.codes[at], depth[at], None if covariates is None else covariates[at])
+        return null_of_choosing(
+            Adjusted.of(matrix.for_passes(at), nuisance),
+            run.cells["x"][at],
+            goi=self.expression.locate([self.goi], "goi")[0],
+            partners=partners,
+            sign=self.sign,
+            n_shuffles=self.settings.n_shuffles,
+            seed=self.seed,
+        )
 
 
 def _de(fit: FitStep, run: Run, y: Floats, *, n_threads: int) -> float:

@@ -10,9 +10,8 @@ from .._core.arrays import Bools, Ints
 from .._core.cscore import Coexpression, CscoreSettings
 from .._core.errors import check_number
 from .._core.parallel import thread_count
+from .._core.partners import CSCORE, Found, Screen
 from .._core.ranks import adjust_fdr
-from .._core.scale import COUNTS
-from .._core.screen import ScreenSettings
 from .._core.steps.run import Output
 from .._docs import SCREEN_KEY, documented
 from .._io import slots
@@ -25,7 +24,6 @@ from .._io.write import check_writable, write_entry
 from ._counts import CountInput, convergence_warnings, top_genes
 from ._later import LaterStep, for_each_subset, inherited_population
 from ._messages import announce
-from ._partners import ScreenInput
 from ._settings import params_of, pick
 
 _PAIR = np.dtype([("goi", np.int64), ("partner", np.int64), ("est", float), ("pval", float), ("pval_adj", float)])
@@ -48,13 +46,9 @@ def _is_sound(result: Coexpression) -> Bools:
     return ~(result.invalid_variance | result.rare | result.all_zero)
 
 
-def screen_counts(
-    counts: CountInput, gois: tuple[list[str], Ints] | None, settings: ScreenSettings, rule: PartnerRule
-) -> Output:
+def screen_counts(counts: CountInput, screen: Screen, rule: PartnerRule) -> Output:
     """Screen one subset with CS-CORE."""
-    screen = ScreenInput.read(counts.expression, counts.cells, gois, settings, needs=COUNTS)
-    screened = np.sort(screen.gois.ids[screen.gois.passes])
-    eligible = screen.totals.positive[0] >= settings.min_partner_cells
+    screened, eligible, settings = np.sort(screen.gois.ids[screen.gois.passes]), screen.eligible, screen.settings
     pairs, direction, warnings = np.empty(0, _PAIR), np.empty(0, int), counts.warnings
     if screened.size:
         genes = np.union1d(np.flatnonzero(eligible), screened)
@@ -65,9 +59,8 @@ def screen_counts(
         pairs = np.rec.fromarrays([screened[row], genes[column], *statistics], dtype=_PAIR)
         direction = np.sign(pairs["est"]).astype(int) * ((pairs["pval_adj"] < rule.fdr) & _is_sound(result)[column])
         warnings += convergence_warnings(result)
-    return replace(
-        screen.tabulate(pairs, direction, f"`min_est={rule.min_est}` and `fdr={rule.fdr}`"), warnings=warnings
-    )
+    found = Found(CSCORE, f"`min_est={rule.min_est}` and `fdr={rule.fdr}`", screen.gois, pairs, direction)
+    return replace(screen.tabulate(found), warnings=warnings)
 
 
 @documented(

@@ -49,7 +49,8 @@ class Input:
 
     def with_fit(self, fit: Output) -> Output:
         """Add what is known of the input to the fit's output."""
-        summary, tables = {"n_cells": self.rows.size, **fit.summary}, {**self.about.tables, **fit.tables}
+        summary = {"n_cells": self.rows.size, **fit.summary, **self.about.summary}
+        tables = {**self.about.tables, **fit.tables}
         return replace(fit, summary=summary, tables=tables, warnings=self.about.warnings + fit.warnings)
 
 

@@ -11,14 +11,14 @@ from .._core.design import centred_design
 from .._core.errors import AnalysisError, InputError, listing
 from .._core.parallel import map_analyses, progress, thread_count
 from .._core.steps.fit import FitStep
-from .._core.steps.run import NEEDS, OK, Output, Run, Step, advance, outdated_by
+from .._core.steps.run import METHOD_STEPS, NEEDS, OK, Output, Run, Step, advance, outdated_by
 from .._io import slots
 from .._io.expression import Expression
 from .._io.population import UNNAMED, Population, read_covariates, read_population
 from .._io.record import Outputs, build_entry
 from .._io.stored import Stored
 from .._io.write import check_writable, write_analysis
-from ._messages import announce
+from ._messages import announce, log_verdicts
 from ._settings import params_of, pick
 
 
@@ -84,6 +84,8 @@ class LaterStep:
             earlier=stored,
             outdated=outdated_by(self.name, stored.steps),
         )
+        if self.name in {*METHOD_STEPS, "controls", "stability"}:
+            log_verdicts(entry["summary"])
         copy = self.arguments["copy"]
         return write_analysis(stored.adata, stored.key, entry, outputs, stored.rows, earlier=stored, copy=copy)
 

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import pandas as pd
+
 from .._core.errors import CepipWarning, NoInflectionWarning, listing
 from .._core.steps.run import OK
 from .._io.population import WHOLE
@@ -22,7 +24,6 @@ _SUMMARY_LINES = {
     "validate_de": "Module refit: DE = {validate_de:.3f}, {validate_agreement:.1%} of anchors keep their label",
     "n_gois_screened": "screened {n_gois_screened:,} GOIs in {n_cells:,} cells; {n_gois_with_partners:,} have partners",
     "ip_x_boot_low": "bootstrap interval of the IP: x from {ip_x_boot_low:.3f} to {ip_x_boot_high:.3f}",
-    "controls_verdict": "{controls_verdict}",
     "bend_verdict": "{bend_verdict}",
 }
 
@@ -61,6 +62,12 @@ def announce(outputs: Outputs, known: Collection[str] = ()) -> None:
 def log(subset: str, message: str) -> None:
     """Log a line about a subset."""
     logger.info("%s%s", "" if subset == WHOLE else f"{subset}: ", message)
+
+
+def log_verdicts(summary: pd.DataFrame) -> None:
+    """Log each subset's verdict."""
+    for subset, text in zip(summary["subset"], summary["verdict"], strict=True):
+        log(subset, text)
 
 
 def _log_summary(subset: str, summary: Mapping[str, Any]) -> None:

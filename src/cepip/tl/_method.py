@@ -11,13 +11,23 @@ from .._core.steps.cmrf import CmrfStep as Cmrf
 from .._core.steps.fit import FitStep as Fit
 from .._core.steps.inflection import InflectionStep as Inflection
 from .._core.steps.skcs import SkcsStep as Skcs
-from .._docs import documented
+from .._docs import LOG_DEPTH, documented
+from .._io.expression import Exclude
 from .._io.population import Mask
 from ._settings import Rng, step_names
 from ._start import start_analysis
 
+_DOCS = {
+    "partners": "Genes or numeric `.obs` columns, whose mean is the composite. `None` screens for them: with the\n"
+    'published rank thresholds if three genes pass those, and otherwise by evidence, as `method="adjusted"` of\n'
+    ":func:`screen` does.",
+    "rs": "The least Spearman correlation of a partner. Giving it, or `tau`, asks for the rank screen alone, where\n"
+    "the two default to 0.6 and 0.5.",
+    "depth_key": LOG_DEPTH,
+}
 
-@documented()
+
+@documented(**_DOCS)
 def cepip(
     adata: AnnData,
     goi: str,
@@ -35,8 +45,11 @@ def cepip(
     gene_symbols: str | None = None,
     skcs: bool = True,
     cmrf: bool = True,
-    rs: float = Screen.rs,
-    tau: float = Screen.tau,
+    n_partners: int = Screen.n_partners,
+    exclude: Exclude = None,
+    depth_key: str | None = None,
+    rs: float | None = None,
+    tau: float | None = None,
     min_pct: float = Screen.min_pct,
     min_mean: float = Screen.min_mean,
     min_partner_cells: int = Screen.min_partner_cells,
@@ -99,7 +112,7 @@ def cepip(
     return start_analysis(dict(locals()), step_names(skcs=skcs, cmrf=cmrf))
 
 
-@documented()
+@documented(**_DOCS)
 def fit(
     adata: AnnData,
     goi: str,
@@ -115,8 +128,11 @@ def fit(
     layer: str | None = None,
     use_raw: bool = False,
     gene_symbols: str | None = None,
-    rs: float = Screen.rs,
-    tau: float = Screen.tau,
+    n_partners: int = Screen.n_partners,
+    exclude: Exclude = None,
+    depth_key: str | None = None,
+    rs: float | None = None,
+    tau: float | None = None,
     min_pct: float = Screen.min_pct,
     min_mean: float = Screen.min_mean,
     min_partner_cells: int = Screen.min_partner_cells,

@@ -11,6 +11,7 @@ from .._core.arrays import Array, Ints
 from .._core.errors import AnalysisError, InputError, listing
 from .._core.matrix import dense_batches
 from .._core.parallel import map_analyses, thread_count
+from .._core.partners import ADJUSTED, MIN_PARTNERS
 from .._core.scan import Scanner, overlaps, row
 from .._core.screen import ScreenSettings
 from .._core.steps.run import Output, Step, Table, stack
@@ -25,7 +26,7 @@ from .._io.write import check_writable, write_entry
 from ._inputs import CellChoice, read_extras
 from ._later import for_each_subset, inherited_expression, inherited_population
 from ._messages import announce, log
-from ._partners import ScreenInput, screened_cells
+from ._partners import Screener
 from ._settings import method_steps, params_of, pick, step_names
 
 
@@ -33,7 +34,7 @@ from ._settings import method_steps, params_of, pick, step_names
     gois="The GOIs. By default, all for which the screen found positive partners.",
     screen_key="The screen that gives the partners. Where the arguments that choose cells and values are `None`, they\n"
     "are the screen's; others do not change its partners. Without a screen of `gois`, they are screened here, in\n"
-    "each subset, at the default thresholds.",
+    "each subset, as :func:`cepip` would.",
     settings='Further arguments of :func:`cepip` that set the method, such as `{"crossing": "first"}`.',
 )
 def scan(
@@ -81,10 +82,17 @@ def scan(
     screen = _screen_for(adata, screen_key, names)
     expression, population = _open(arguments, screen, n_threads)
     expression.locate(names or [], "gois")
+    small = ScreenSettings.min_donor_cells if min_donor_cells is None else min_donor_cells
+    everything, adjust_for = expression.allowed(None), as_names(covariates, "covariates")
+    screener = Screener(
+        expression, population, names, everything, ScreenSettings(min_donor_cells=small), covariates=adjust_for
+    )
     extras, terms = read_extras(expression, population, arguments, 1)
 
     def scan_subset(subset: str) -> Output:
-        partners = _positive_partners(_screen_tables(screen, subset, expression, population, names or []), names)
+        partners = (
+            _stored_partners(screen, subset, population, names) if screen else _default_partners(screener, subset)
+        )
         log(subset, f"scanning {len(partners)} GOIs")
         at = population.subsets[subset]
         own = {name: values[at] for name, values in extras.items()}
@@ -121,7 +129,7 @@ def _screen_for(adata: AnnData, key: str, gois: list[str] | None) -> Stored | No
 
 def _open(arguments: dict[str, Any], screen: Stored | None, n_threads: int) -> tuple[Expression, Population]:
     # A CS-CORE screen read counts, which the method cannot use.
-    if screen is not None and screen.params["method"] == "rank":
+    if screen is not None and screen.params["method"] != "cscore":
         expression = inherited_expression(screen, arguments, n_threads)
     else:
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -133,31 +141,29 @@ def _open(arguments: dict[str, Any], screen: Stored | None, n_threads: int) -> t
     )
 
 
-def _screen_tables(
-    screen: Stored | None, subset: str, expression: Expression, population: Population, gois: list[str]
-) -> Mapping[str, Table]:
-    if screen is None:
-        settings = ScreenSettings()
-        cells = population.cells[screened_cells(population, population.subsets[subset], None, settings, 0)]
-        return ScreenInput.read(expression, cells, (gois, expression.locate(gois, "gois")), settings).by_rank().tables
+def _default_partners(screener: Screener, subset: str) -> dict[str, list[str]]:
+    screen, by_goi = screener.by_default(subset, 1)
+    partners = {screen.names[goi]: screen.names[found.partners(goi, 1)].tolist() for goi, found in by_goi.items()}
+    return {goi: genes if len(genes) >= MIN_PARTNERS else [] for goi, genes in partners.items()}
+
+
+def _stored_partners(
+    screen: Stored, subset: str, population: Population, gois: list[str] | None
+) -> dict[str, list[str]]:
     if screen.params["groupby"] not in {None, population.params["groupby"]}:
         raise InputError(f"The screen was by {screen.params['groupby']!r}. Rerun it with this `groupby`, or with none.")
     level = screen.pick(subset if screen.params["groupby"] else None)
-    if screen.table("ranking", level).empty:
+    pairs, ranking = screen.table("screen", level), screen.table("ranking", level)
+    if ranking.empty:
         raise AnalysisError(screen.status(slots.SCREEN, level))
-    return {name: screen.table(name, level) for name in ("screen", "ranking")}
-
-
-def _positive_partners(tables: Mapping[str, Table], gois: list[str] | None) -> dict[str, list[str]]:
-    pairs, ranking = tables["screen"], tables["ranking"]
-    found = ranking["goi"][ranking["n_positive"] > 0] if gois is None else gois
-    partners: dict[str, list[str]] = {goi: [] for goi in found}
-    keep = pairs["is_partner"] & (pairs["direction"] == "positive")
+    enough = ranking["goi"][ranking["n_positive"] >= (MIN_PARTNERS if screen.params["method"] == ADJUSTED else 1)]
+    partners: dict[str, list[str]] = {goi: [] for goi in (enough if gois is None else gois)}
+    keep = pairs["is_partner"] & (pairs["direction"] == "positive") & pairs["goi"].isin(enough)
     for goi, partner in zip(pairs["goi"][keep], pairs["partner"][keep], strict=True):
         if goi in partners:
             partners[goi].append(partner)
     if not partners:
-        raise AnalysisError("no GOI has a positive partner. Lower the screen's thresholds.")
+        raise AnalysisError("no GOI has enough positive partners in the screen.")
     return partners
 
 
@@ -166,7 +172,7 @@ def _scan(scanner: Scanner, expression: Expression, cells: Ints, partners: dict[
     names, members = np.unique([name for goi, genes in partners.items() for name in (goi, *genes)], return_inverse=True)
     positions = expression.locate(names.tolist(), "gois")
     modules = np.split(members, np.cumsum([1 + len(genes) for genes in partners.values()])[:-1])
-    rows = dict.fromkeys(range(len(modules)), row({}, 0, "no positive partner passes the screen"))
+    rows = dict.fromkeys(range(len(modules)), row({}, 0, "too few positive partners pass the screen"))
     runnable = [number for number, module in enumerate(modules) if module.size > 1]
     # GOIs share genes, so all may fit at once even where their sum does not.
     fits_at_once = runnable and len(dense_batches(np.full(names.size, cells.size))) == 1

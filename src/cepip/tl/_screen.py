@@ -6,11 +6,12 @@ from anndata import AnnData
 
 from .._core.errors import InputError, check_choice
 from .._core.parallel import thread_count
+from .._core.scale import COUNTS
 from .._core.screen import ScreenSettings
 from .._core.steps.run import Output
-from .._docs import documented
+from .._docs import LOG_DEPTH, documented
 from .._io import slots
-from .._io.expression import Expression
+from .._io.expression import Exclude, Expression
 from .._io.frames import as_names
 from .._io.population import Mask, read_labels, read_population
 from .._io.record import build_entry
@@ -19,19 +20,22 @@ from ._counts import CountInput
 from ._cscore_partners import PartnerRule, screen_counts
 from ._later import for_each_subset
 from ._messages import announce
-from ._partners import ScreenInput, screened_cells
+from ._partners import Screener
 from ._settings import Rng, params_of, pick, seed_from
 
 
 @documented(
     goi="One or several genes, or numeric columns of `.obs`. `None` screens every gene.",
-    negative="Also keep partners whose correlations are at or below the thresholds' negatives.",
+    negative="Also keep partners whose correlations are at or below the thresholds' negatives. By default they are\n"
+    'kept, except by `method="adjusted"`, which is one-sided.',
     min_donor_cells="Leave out donors with fewer cells.",
     strata="A column of `.obs` whose levels get equal shares of `max_cells`.",
-    method='`"rank"`, or `"cscore"`, which reads counts and is not inflated by sequencing depth.',
+    method='`"rank"`, the published thresholds, which suit deep data; `"adjusted"`, which asks for evidence within\n'
+    'donors and at equal depth; or `"cscore"`, which reads counts.',
     min_est="With CS-CORE, the least estimate of a partner.",
-    fdr="With CS-CORE, a partner's adjusted p is below this.",
-    covariates="With CS-CORE, numeric or categorical columns of `.obs` to adjust for.",
+    fdr="A partner's adjusted p is below this. The rank screen has none.",
+    covariates="Numeric or categorical columns of `.obs` to adjust for. The rank screen cannot.",
+    depth_key=f"{LOG_DEPTH} CS-CORE's default is the sum over all genes.",
 )
 def screen(
     adata: AnnData,
@@ -42,7 +46,7 @@ def screen(
     mask_obs: Mask = None,
     rs: float = ScreenSettings.rs,
     tau: float = ScreenSettings.tau,
-    negative: bool = ScreenSettings.negative,
+    negative: bool | None = None,
     min_pct: float = ScreenSettings.min_pct,
     min_mean: float = ScreenSettings.min_mean,
     min_partner_cells: int = ScreenSettings.min_partner_cells,
@@ -50,8 +54,10 @@ def screen(
     max_cells: int | None = ScreenSettings.max_cells,
     strata: str | None = None,
     method: str = "rank",
+    n_partners: int = ScreenSettings.n_partners,
+    exclude: Exclude = None,
     min_est: float = PartnerRule.min_est,
-    fdr: float = PartnerRule.fdr,
+    fdr: float = ScreenSettings.fdr,
     covariates: str | Sequence[str] = (),
     depth_key: str | None = None,
     layer: str | None = None,
@@ -65,7 +71,9 @@ def screen(
 ) -> AnnData | None:
     """Find partner genes: those that pass a Spearman and a Kendall threshold with a gene of interest.
 
-    Expects log-normalised values, and zeros count in both correlations. With `method="cscore"` it expects counts,
+    Expects log-normalised values, and zeros count in both correlations. With `method="adjusted"`, partners are the
+    `n_partners` strongest of the genes whose correlation, adjusted for donors, depth and covariates, passes a one-sided
+    `fdr`; a GOI that is named need not pass `min_pct` or `min_mean`. With `method="cscore"` it expects counts,
     and a partner is a gene with a high and significant estimate, a valid variance and enough counts.
 
     Returns
@@ -83,28 +91,33 @@ def screen(
     """
     arguments = dict(locals())
     check_writable(adata, key_added, slots.SCREEN, copy=copy)
-    check_choice("method", method, ("rank", "cscore"))
+    check_choice("method", method, ("rank", "adjusted", "cscore"))
+    arguments["negative"] = method != "adjusted" if negative is None else negative
     if method == "rank" and (as_names(covariates, "covariates") or depth_key is not None):
-        raise InputError('The rank screen cannot adjust for `covariates` or `depth_key`. Pass `method="cscore"`.')
+        raise InputError('The rank screen cannot adjust for `covariates` or `depth_key`. Pass `method="adjusted"`.')
     settings, rule, seed = pick(ScreenSettings, arguments), pick(PartnerRule, arguments), seed_from(rng)
     expression = pick(Expression, arguments, n_threads=thread_count(n_jobs))
     population = read_population(adata, arguments)
     names = as_names(goi, "goi")
     if goi is not None and not names:
         raise InputError("`goi` is empty. Name at least one, or pass `goi=None` to screen every gene.")
-    gois = None if goi is None else (names, expression.locate(names, "goi", allow_obs=method == "rank"))
+    expression.locate(names, "goi", allow_obs=method != "cscore")
     levels = None if strata is None else read_labels(adata, strata, population.cells, "strata")[0]
+    allowed, terms = expression.allowed(exclude), as_names(covariates, "covariates")
+    screener = Screener(expression, population, names or None, allowed, settings, seed, levels, terms, depth_key)
 
     def screen_subset(subset: str) -> Output:
-        cells = population.cells[screened_cells(population, population.subsets[subset], levels, settings, seed)]
-        if method == "rank":
-            return ScreenInput.read(expression, cells, gois, settings).by_rank()
-        return screen_counts(CountInput.read(expression, cells, arguments), gois, settings, rule)
+        if method == "cscore":
+            counts = CountInput.read(expression, population.cells[screener.positions(subset)], arguments)
+            return screen_counts(counts, screener.open(counts.cells, COUNTS), rule)
+        screen, found = screener.by_rank(subset) if method == "rank" else screener.by_evidence(subset)
+        return screen.tabulate(found)
 
     outputs = for_each_subset(slots.SCREEN, population.subsets, screen_subset)
     announce(outputs)
     params = {"goi": names or None, "strata": strata, "seed": seed, "method": method}
+    params |= {"covariates": terms, "depth_key": depth_key, "exclude": expression.labels[~allowed].tolist()}
     if method == "cscore":
-        params |= params_of(rule) | {"covariates": as_names(covariates, "covariates"), "depth_key": depth_key}
+        params |= params_of(rule)
     params |= params_of(settings) | expression.params | population.params
     return write_entry(adata, key_added, build_entry(slots.SCREEN, outputs, {slots.SCREEN: params}), copy=copy)

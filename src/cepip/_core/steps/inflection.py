@@ -11,8 +11,8 @@ from ..arrays import Array, Floats
 from ..concordance import spearman
 from ..errors import NoInflectionWarning, check_choice, check_number
 from ..explanatory import top_cells
-from ..inflection import ResidualCurve, find_crossings, find_interval
-from ..reliability import score_reliability
+from ..inflection import ResidualCurve, find_crossings, find_interval, gap_around
+from ..reliability import ON_OFF, score_reliability
 from ..smoother import Model
 from .fit import PLOT_POINTS, FitStep, basis_size, curve_table, stored_curve
 from .run import OK, Output, Run, Table
@@ -81,6 +81,12 @@ class InflectionStep:
         ip_x, support = float(crossings.x[chosen]), float(crossings.support[chosen])
         summary |= {"n_crossings": crossings.x.size, "ip_x_first": crossings.x[0], "ip_support": support}
         summary |= self._describe(ip_x, residual, curve, before=residuals[top_x < ip_x], after=residuals[top_x >= ip_x])
+        gap = gap_around(x, ip_x)
+        summary["ip_in_gap"] = gap is not None
+        if gap is not None and self.crossing == "supported":
+            ends = np.array([np.fmin(summary["ip_x_low"], gap[0]), np.fmax(summary["ip_x_high"], gap[1])])
+            summary |= dict(zip(("ip_x_low", "ip_x_high"), ends, strict=True)) | {"iprs_tier": ON_OFF}
+            summary |= dict(zip(("ip_y_low", "ip_y_high"), np.sort(curve(ends)[:, 0]), strict=True))
         tables["crossings"] = {"x": crossings.x, "support": crossings.support}
         cells["ip_side"] = (y >= summary["ip_y"] if self.ip_axis == "y" else x >= ip_x).astype(np.int8)
         warnings: tuple[Warning, ...] = ()

@@ -118,7 +118,8 @@ def advance(run: Run, steps: Iterable[Step], *, n_threads: int) -> dict[str, Out
 
 
 def stack(tables: Iterable[Table]) -> dict[str, Array]:
-    """Put tables with the same columns one below the other."""
+    """Put tables one below the other. A column that some lack is NaN there."""
     given = list(tables)
-    filled = [np.broadcast_arrays(*(np.atleast_1d(table[name]) for name in given[0])) for table in given]
-    return {name: np.concatenate([table[i] for table in filled]) for i, name in enumerate(given[0])}
+    names = list(dict.fromkeys(name for table in given for name in table))
+    filled = [np.broadcast_arrays(*(np.atleast_1d(table.get(name, np.nan)) for name in names)) for table in given]
+    return {name: np.concatenate([table[i] for table in filled]) for i, name in enumerate(names)}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ..bootstrap import percentile_interval
 from ..errors import AnalysisError, CepipWarning, check_number
 from ..labels import MODULE_GROUPS, POST_IP, final_groups
 from ..parallel import map_analyses
+from ..reliability import ON_OFF
 from .run import OK, Output, Run, Step, advance
 
 _STATISTICS = ("ip_x", "ip_y", "de", "iprs")
@@ -51,10 +52,17 @@ class StabilityStep:
 
         table = dict(zip(_STATISTICS, np.array(estimates).T, strict=True))
         share = float(np.mean(~np.isnan(table["ip_x"])))
-        summary = {"boot_unit": "donor" if n_donors else "cell", "boot_share_with_ip": share}
+        summary: dict[str, Any] = {"boot_unit": "donor" if n_donors else "cell", "boot_share_with_ip": share}
         for name, values in table.items():
             ends = percentile_interval(values, n_donors or n_cells, self.level)
             summary |= dict(zip((f"{name}_boot_low", f"{name}_boot_high"), ends, strict=True))
+        x = run.cells["x"]
+        summary["ip_boot_cell_share"] = np.mean((x > summary["ip_x_boot_low"]) & (x < summary["ip_x_boot_high"]))
+        if run.summary["iprs_tier"] == ON_OFF:  # no resample has cells in the gap either
+            for axis in "xy":
+                for end, outer in (("low", np.minimum), ("high", np.maximum)):
+                    name = f"ip_{axis}_boot_{end}"
+                    summary[name] = outer(summary[name], run.summary[f"ip_{axis}_{end}"])
         shares = np.divide(counts[0], counts[1], out=np.full(counts.shape[1:], np.nan), where=counts[1] > 0)
         warnings = (CepipWarning(f"Only {share:.0%} of the resamples have an IP."),) if share < 0.9 else ()
         tables = {"resamples": {"resample": np.arange(self.n_resamples), **table}}

@@ -1,0 +1,124 @@
+"""The null of choosing, and what the verdict says."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import cepip
+from cepip._cli import main
+from cepip._core import choosing
+from cepip._core.adjusted import Nuisance
+from cepip._core.controls import _draw_distinct
+
+from support import PARTNERS, from_columns, quietly, shallow_cohort
+
+
+def checked(adata, goi, partners, **options):
+    cepip.tl.fit(adata, goi, partners, donor_key="donor")
+    cepip.tl.controls(adata, n_sets=19, **options)
+    return cepip.get.summary(adata).iloc[0]
+
+
+def best(adata, count):
+    cepip.tl.screen(adata, "g0", donor_key="donor", method="adjusted", fdr=1, n_partners=200)
+    return cepip.get.screen(adata, all_pairs=True).nlargest(count, "r")["partner"].tolist()
+
+
+def test_the_best_of_independent_genes_are_not_real():
+    rows = []
+    for seed in range(20):
+        adata = shallow_cohort(seed, strength=0, n_cells=300)
+        rows.append(checked(adata, "g0", best(adata, 5 + seed % 10)))
+    assert sum(row["controls_real"] for row in rows) <= 1
+    only_matched = [row for row in rows if row["controls_pval"] <= 0.05 and not row["controls_real"]]
+    assert len(only_matched) >= 10
+    assert all("only if the partners were chosen on other data" in row["verdict"] for row in only_matched)
+
+
+@pytest.mark.parametrize("max_cells", [20_000, 250])
+def test_a_planted_program_is_real(max_cells, monkeypatch):
+    monkeypatch.setattr(choosing, "_MAX_CELLS", max_cells)
+    for seed in range(4):
+        adata = shallow_cohort(seed, n_cells=400)
+        assert checked(adata, "g0", best(adata, 10))["controls_real"]
+
+
+def test_cells_are_shuffled_within_their_donor_and_depth():
+    rng = np.random.default_rng(0)
+    donors, depth = np.repeat([2, 0, 1], [400, 3, 45]), rng.permutation(448) + 1.0
+    shuffles = choosing._shuffles(Nuisance.of(donors, depth), 30, rng)
+    assert (np.sort(shuffles, axis=0) == np.arange(448)[:, None]).all()
+    assert (donors[shuffles] == donors[:, None]).all()
+    place = np.argsort(np.argsort(depth[:400]))
+    assert np.abs(place[shuffles[:400]] - place[:, None]).max() == 3
+
+
+def test_matched_genes_are_those_of_a_search_through_lists():
+    rng = np.random.default_rng(0)
+    partners, others, places = rng.normal(0, 0.1, (40, 2)), rng.normal(size=(80, 2)), rng.integers(5, size=(6, 40))
+    for found, row in zip(_draw_distinct(partners, others, places), places, strict=True):
+        genes = []
+        for partner, place in zip(partners, row, strict=True):
+            nearest = np.argsort(np.linalg.norm(others - partner, axis=1))
+            genes.append([gene for gene in nearest if gene not in genes][place])
+        assert found.tolist() == genes
+
+
+@pytest.mark.parametrize("column", ["cluster", "condition", "donor"])
+def test_a_mixture_is_named(column):
+    adata = shallow_cohort(strength=0)
+    codes = adata.obs["donor"].cat.codes.to_numpy()
+    adata.obs["cluster"], adata.obs["condition"] = np.arange(adata.n_obs) % 3, np.where(codes < 6, "a", "b")
+    is_high = {"cluster": adata.obs["cluster"] == 1, "condition": codes < 6, "donor": codes % 2 == 0}[column]
+    adata.X = adata.X.toarray()
+    adata.X[np.asarray(is_high), :8] += 3
+    row = checked(adata, "g0", ["g1", "g2", "g3", "g4"])
+    assert f"But {column} alone explains" in row["verdict"]
+    assert row["controls_real"] == (column == "cluster")
+
+
+def test_an_ip_between_zero_and_the_least_value_is_on_or_off():
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(1500) < 0.5, 0, rng.uniform(2, 4, 1500))
+    adata = from_columns(x=x, y=(x > 0) + 0.1 * x + rng.normal(0, 0.4, 1500), donor=np.arange(1500) % 10)
+    with quietly():
+        first = cepip.tl.cepip(adata, "x", "y", donor_key="donor", crossing="first", copy=True)
+        cepip.tl.cepip(adata, "x", "y", donor_key="donor")
+        cepip.tl.stability(adata, n_resamples=20, with_module=False)
+    row, in_r = (cepip.get.summary(result).iloc[0] for result in (adata, first))
+    assert row[["ip_in_gap", "iprs_tier"]].tolist() == [True, "On/off"]
+    assert max(row["ip_x_low"], row["ip_x_boot_low"]) <= 0
+    assert min(row["ip_x_high"], row["ip_x_boot_high"]) >= x[x > 0].min()
+    assert "on/off" in row["verdict"]
+    assert in_r["iprs_tier"] != "On/off"
+    assert in_r["ip_x_high"] - in_r["ip_x_low"] < 1.9
+    assert adata.obs["cepip_group"].equals(first.obs["cepip_group"])
+
+
+@pytest.mark.parametrize("slope", [0.2, 2])
+def test_a_weak_relation_with_a_loose_ip(slope):
+    rng = np.random.default_rng(1)
+    x, donor = rng.normal(size=600), np.arange(600) % 8
+    adata = from_columns(x=x, y=slope * x + rng.normal(0, 0.5, 8)[donor] + rng.normal(size=600), donor=donor)
+    with quietly():
+        cepip.tl.cepip(adata, "x", "y", donor_key="donor", cmrf=False)
+        cepip.tl.stability(adata, n_resamples=50)
+    row = cepip.get.summary(adata).iloc[0]
+    assert row["ip_boot_cell_share"] == np.mean((x > row["ip_x_boot_low"]) & (x < row["ip_x_boot_high"]))
+    assert ("is loose" in row["verdict"]) == (slope < 1)
+    assert (f"weak: over all cells, x explains {row['de']:.0%}" in row["verdict"]) == (slope < 1)
+
+
+def test_the_verdict_is_the_same_everywhere(toy, tmp_path, capsys, caplog):
+    toy.obs["kind"] = np.where(toy.obs["activity"] > 0, "on", "off")
+    toy.write_h5ad(tmp_path / "data.h5ad")
+    with caplog.at_level(logging.INFO, "cepip"):
+        cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor")
+        cepip.tl.controls(toy)
+    summary = cepip.get.summary(toy).iloc[0]
+    options = ["--goi", "GOI", "--donor-key", "donor", "--no-figures", "--quiet", "--out", str(tmp_path / "out")]
+    assert caplog.messages[-1] == summary["verdict"] == summary["controls_verdict"]
+    assert main(["run", str(tmp_path / "data.h5ad"), *options]) == 0
+    assert capsys.readouterr().out.splitlines()[0] == summary["verdict"]
+    assert summary["verdict"].replace("'", "&#x27;") in (tmp_path / "out" / "00_report.html").read_text("utf-8")
