@@ -17,9 +17,11 @@ from scipy import sparse
 from scipy.special import expit
 
 warnings.simplefilter("ignore")
+os.environ["TQDM_DISABLE"] = "1"
 
 SHARED = Path(__file__).parents[2] / "shared"
-"""The reference cases and real data sets, which are not part of the project."""
+"""The real data sets, which are not part of the project."""
+ATLAS_13K = Path(__file__).parents[1] / "tests/data/cases/atlas_13k"
 
 
 def seconds(work, repeats=3):
@@ -71,7 +73,7 @@ def atlas_like(n_cells, n_donors=84, seed=0):
 
 
 def atlas_13k():
-    cells = pd.read_csv(SHARED / "reference/cases/atlas_13k/cells.csv.gz", converters={"x": float, "y": float})
+    cells = pd.read_csv(ATLAS_13K / "cells.csv.gz", converters={"x": float, "y": float})
     return from_columns(**cells[["x", "y", "donor"]])
 
 

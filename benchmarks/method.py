@@ -1,6 +1,6 @@
 """The method on `atlas_13k`, its parts, and the first call. Times mgcv beside it if `Rscript` is on the path."""
 
-from common import SHARED, atlas_13k, atlas_like, report, seconds  # isort: skip
+from common import ATLAS_13K, atlas_13k, atlas_like, report, seconds  # isort: skip
 
 import os
 import shutil
@@ -46,7 +46,7 @@ run(adata)()
 one, two, search = seconds(run(adata), 9), seconds(run(adata, n_jobs=2), 9), seconds(fit(adata), 21)
 scale = 1.0
 if shutil.which("Rscript"):
-    command = ["Rscript", Path(__file__).with_name("mgcv_times.R"), SHARED / "reference/cases/atlas_13k/cells.csv.gz"]
+    command = ["Rscript", Path(__file__).with_name("mgcv_times.R"), ATLAS_13K / "cells.csv.gz"]
     one_fit, mgcv_search = map(float, subprocess.check_output(command).split())
     scale = one_fit / R_ONE_FIT
     report("mgcv: one fit; the k search", f"{one_fit:.2f} s; {mgcv_search:.1f} s, {mgcv_search / search:,.0f}x tl.fit")
