@@ -101,7 +101,7 @@ def test_ranks_that_follow_only_donors_are_not_partners():
 def test_two_partners_are_named_but_too_few():
     adata = shallow_cohort()
     with refused(adata, "apart from g[67] and g[67]; a composite needs 3"):
-        cepip.tl.fit(adata, "g0", donor_key="donor", exclude=[*PROGRAM[:5], *adata.var_names[60:]])
+        cepip.tl.fit(adata, "g0", donor_key="donor", exclude=[*PROGRAM[:5], *adata.var_names[20:]])
 
 
 def test_levels_may_use_different_rules(toy):
