@@ -13,8 +13,8 @@ from pathlib import Path
 from scipy.stats import kendalltau
 
 import cepip
-from cepip._core.concordance import concordance
-from cepip._core.ranks import rank
+from cepip._core.ranks.concordance import concordance
+from cepip._core.ranks.order import rank
 
 R_WHOLE, R_ONE_FIT, R_CLASS_TESTS = 737, 2.36, 200
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import cepip
-from cepip._core import matrix
+from cepip._core.blocks import matrix
 
 from support import DATA, PARTNERS, assert_same_table, needs_shared, quietly, read_real, refused
 

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import cepip
-from cepip._core import matrix, partners
+from cepip._core.blocks import matrix
+from cepip._core.partners import rules as partners
 
 from support import PARTNERS, assert_same_table, needs_shared, quietly, read_real, refused, shallow_cohort
 

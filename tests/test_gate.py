@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import isotonic_regression
 from scipy.stats import rankdata
 
-from cepip._core.crossval import CrossValidator, strata_edges
-from cepip._core.gate import GateSettings, run_gate
+from cepip._core.gate.crossval import CrossValidator, strata_edges
+from cepip._core.gate.search import GateSettings, run_gate
 from cepip._core.rsample import sample
 
 

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cepip
-from cepip._io import write
+from cepip._store import write
 
 from support import PARTNERS, SHARED, assert_same_analysis, from_columns, needs_shared, quietly, refused
 

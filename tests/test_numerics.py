@@ -7,16 +7,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, stats
 
-from cepip._core import dependence
-from cepip._core.columns import centred_ranks, rank_sums
 from cepip._core.composite import composite
-from cepip._core.concordance import concordance, kendall_with
 from cepip._core.donors import Donors
-from cepip._core.explanatory import top_cells
-from cepip._core.normality import shapiro_p, welch_greater
-from cepip._core.ranks import adjust_fdr, normal_p, rank, rank_sum_greater, signed_ranks, stable_order
+from cepip._core.ranks import dependence
+from cepip._core.ranks.columns import centred_ranks, rank_sums
+from cepip._core.ranks.concordance import concordance, kendall_with
+from cepip._core.ranks.order import adjust_fdr, normal_p, rank, rank_sum_greater, signed_ranks, stable_order
 from cepip._core.rsample import sample
-from cepip._core.smoother import Model, fit_thin_plate
+from cepip._core.smooth.explanatory import top_cells
+from cepip._core.smooth.normality import shapiro_p, welch_greater
+from cepip._core.smooth.smoother import Model, fit_thin_plate
 
 from support import DATA
 

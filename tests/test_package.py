@@ -20,7 +20,8 @@ PUBLIC = [
 LAYERS = {
     "_core": {"anndata", "pandas", "matplotlib", "seaborn", "scanpy"},
     "_docs": set(),
-    "_io": {"matplotlib", "seaborn", "scanpy"},
+    "_read": {"matplotlib", "seaborn", "scanpy"},
+    "_store": {"matplotlib", "seaborn", "scanpy"},
     "datasets": {"matplotlib", "seaborn"},
     "get": {"matplotlib", "seaborn", "scanpy"},
     "tl": {"matplotlib", "seaborn", "scanpy"},

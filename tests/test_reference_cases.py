@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cepip
-from cepip._core.dependence import jonckheere_terpstra
-from cepip._core.explanatory import explanatory_power
-from cepip._core.gate import GateSettings, run_gate
+from cepip._core.gate.search import GateSettings, run_gate
 from cepip._core.labels import LABELS
+from cepip._core.ranks.dependence import jonckheere_terpstra
+from cepip._core.smooth.explanatory import explanatory_power
 
 from support import CASES, SHARED, SHARED_CASES, from_columns, needs_shared, quietly, read_case, read_real
 

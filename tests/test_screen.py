@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import cepip
-from cepip._core import matrix, pairs
-from cepip._core.screen import ScreenSettings, choose_cells
+from cepip._core.blocks import matrix
+from cepip._core.partners import pairs
+from cepip._core.partners.screen import ScreenSettings, choose_cells
 
 from support import DATA, PARTNERS, assert_same_table, needs_shared, read_real, refused
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import cepip
-from cepip._core import matrix, memory
+from cepip._core import memory
+from cepip._core.blocks import matrix
 
 from support import assert_same_table, quietly, refused, reloaded
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cepip
-from cepip._core import matrix
+from cepip._core.blocks import matrix
 
 from support import DATA, PARTNERS, assert_same_table, from_columns, quietly, refused
 
@@ -179,7 +179,7 @@ def test_pygam_can_be_made_to_rise():
 
 def test_missing_pygam_gives_the_install_command(toy, monkeypatch):
     monkeypatch.setitem(sys.modules, "pygam", None)
-    monkeypatch.delitem(sys.modules, "cepip._core.pspline", raising=False)
+    monkeypatch.delitem(sys.modules, "cepip._core.smooth.pspline", raising=False)
     with refused(toy, "pip install"):
         cepip.tl.fit(toy, "GOI", PARTNERS, smoother="pygam")
 

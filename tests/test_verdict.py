@@ -7,9 +7,9 @@ import pytest
 
 import cepip
 from cepip._cli import main
-from cepip._core import choosing
-from cepip._core.adjusted import Nuisance
-from cepip._core.controls import _draw_distinct
+from cepip._core.partners.adjusted import Nuisance
+from cepip._core.trust import choosing
+from cepip._core.trust.controls import _draw_distinct
 
 from support import PARTNERS, from_columns, quietly, shallow_cohort
 

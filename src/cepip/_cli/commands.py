@@ -9,16 +9,16 @@ import matplotlib
 
 from .. import datasets, get, tl
 from .._core.errors import InputError
-from .._io.donor_table import read_donor_table
-from .._io.expression import Expression
-from .._io.files import read_file, write_file
-from .._io.normalise import add_normalised_layer
-from .._io.stored import Stored
+from .._read.donor_table import read_donor_table
+from .._read.expression import Expression
 from .._report import save_with
 from .._report.checks import run_cheap_checks
 from .._report.folder import our_files
 from .._report.prose import verdict
+from .._store.stored import Stored
+from .files import read_file, write_file
 from .messages import for_the_shell
+from .normalise import add_normalised_layer
 from .parser import METHOD_OPTIONS
 
 _ANNOTATED = "05_annotated.h5ad"

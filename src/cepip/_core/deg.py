@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from .arrays import Array, Floats, Ints
-from .columns import rank_sums
+from .blocks.matrix import Matrix, runs_of
 from .errors import AnalysisError, check_choice, check_number
 from .labels import GROUPS
-from .matrix import Matrix, runs_of
 from .parallel import thread_map
-from .ranks import adjust_fdr, normal_p, rank_sum_variance, signed_ranks
+from .ranks.columns import rank_sums
+from .ranks.order import adjust_fdr, normal_p, rank_sum_variance, signed_ranks
 
 CONTRASTS = ("PostIP_vs_PreIP", "NMPost_vs_NMPre", "PostIP_vs_NMPost", "PreIP_vs_NMPre")
 

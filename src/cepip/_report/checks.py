@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from .. import tl
 from .._core.errors import InputError
-from .._io.stored import Stored
+from .._store.stored import Stored
 
 _MAX_RESAMPLED_CELLS = 50_000
 

@@ -10,8 +10,8 @@ from anndata import AnnData
 
 from .. import get, pl
 from .._core.steps.run import OK
-from .._io import slots
-from .._io.stored import Stored, is_result, result_keys
+from .._store import slots
+from .._store.stored import Stored, is_result, result_keys
 
 _STEP_TABLES: dict[str, tuple[Callable[..., pd.DataFrame], ...]] = {
     "fit": (get.prss,),

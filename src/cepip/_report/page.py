@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from .._io import slots
-from .._io.stored import Stored
+from .._store import slots
+from .._store.stored import Stored
 from .contents import Plot
 from .prose import sentences, verdict
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from .._core import verdict as core
 from .._core.errors import listing
 from .._core.steps.run import OK
-from .._io import slots
-from .._io.stored import Stored
+from .._core.trust import verdict as core
+from .._store import slots
+from .._store.stored import Stored
 
 
 def _known(stored: Stored, subset: str) -> dict[str, Any]:

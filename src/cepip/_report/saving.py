@@ -13,9 +13,9 @@ from anndata import AnnData
 from .._core.errors import CepipWarning, InputError, check_number
 from .._core.parallel import progress
 from .._docs import documented
-from .._io import slots
-from .._io.stored import Stored
-from .._io.write import detached
+from .._store import slots
+from .._store.stored import Stored
+from .._store.write import detached
 from .checks import run_cheap_checks
 from .contents import Plot, find_results, plots_of, tables_of
 from .folder import Names, our_files, staged

@@ -4,7 +4,7 @@ import numpy as np
 from anndata import AnnData
 
 from .. import get, tl
-from .._io.stored import Stored
+from .._store.stored import Stored
 from .compare import Values
 
 _LABELS = {

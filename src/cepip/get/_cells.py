@@ -7,10 +7,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.labels import LABELS, core_groups
-from .._core.ranks import stable_order
+from .._core.ranks.order import stable_order
 from .._docs import ALL_SUBSETS, documented
-from .._io.frames import from_codes
-from .._io.stored import Stored
+from .._read.frames import from_codes
+from .._store.stored import Stored
 
 _FIRST = [
     "x",

@@ -6,9 +6,9 @@ from anndata import AnnData
 
 from .._core.errors import check_choice
 from .._docs import ALL_SUBSETS, documented
-from .._io import slots
-from .._io.expression import Expression
-from .._io.stored import Stored, open_result
+from .._read.expression import Expression
+from .._store import slots
+from .._store.stored import Stored, open_result
 
 _VALUES = ("est", "delta", "est_first", "est_second", "test_stat", "pval", "pval_adj", "clipped")
 

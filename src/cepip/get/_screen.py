@@ -5,9 +5,9 @@ from anndata import AnnData
 
 from .._core.errors import MissingError, check_choice
 from .._docs import ALL_SUBSETS, SCREEN_KEY, documented
-from .._io import slots
-from .._io.frames import did_you_mean
-from .._io.stored import find_screen, open_screen
+from .._read.frames import did_you_mean
+from .._store import slots
+from .._store.stored import find_screen, open_screen
 
 
 @documented(

@@ -7,8 +7,8 @@ from anndata import AnnData
 
 from .._core.errors import MissingError, listing
 from .._docs import ALL_SUBSETS, documented
-from .._io import slots
-from .._io.stored import Stored, open_result
+from .._store import slots
+from .._store.stored import Stored, open_result
 
 _SUMMARY = [
     "subset",

@@ -4,8 +4,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._docs import ALL_SUBSETS, documented
-from .._io import slots
-from .._io.stored import Stored
+from .._store import slots
+from .._store.stored import Stored
 
 _BEND = ("pval", "x", "x_low", "x_high", "y", "slope_below", "slope_above", "unit", "verdict")
 

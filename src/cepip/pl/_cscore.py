@@ -12,9 +12,9 @@ from .. import get
 from .._core.errors import AnalysisError, MissingError, listing
 from .._core.labels import NAVY
 from .._docs import documented
-from .._io import slots
-from .._io.frames import as_names
-from .._io.stored import Stored
+from .._read.frames import as_names
+from .._store import slots
+from .._store.stored import Stored
 from ._canvas import INK, colorbar, describe, draw_one, name_ticks
 from ._layers import Cells
 from ._view import View

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from .._core.errors import AnalysisError
 from .._core.labels import NAVY, RED
 from .._docs import documented
-from .._io.donor_variables import DonorValues, code_outcome
+from .._read.donor_variables import DonorValues, code_outcome
 from ._canvas import INK, SMALL, describe, draw_one, legend, name_ticks, p_text
 from ._view import View
 

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 
 from .._core.errors import AnalysisError, MissingError, check_choice
 from .._core.labels import GREY, NAVY, RED
-from .._core.partners import ADJUSTED, RANK, chance_z
+from .._core.partners.rules import ADJUSTED, RANK, chance_z
 from .._core.steps.run import OK
 from .._docs import SCREEN_KEY, documented
-from .._io import slots
-from .._io.frames import did_you_mean
-from .._io.stored import Stored, open_screen
+from .._read.frames import did_you_mean
+from .._store import slots
+from .._store.stored import Stored, open_screen
 from ._canvas import INK, colorbar, describe, draw_one, label_points, legend, name_ticks
 from ._view import View
 

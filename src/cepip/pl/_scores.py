@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
 from .._core.labels import EXCLUDED, GREEN
-from .._core.ranks import rank
+from .._core.ranks.order import rank
 from .._docs import documented
 from ._canvas import SMALL, describe, draw_one, enlarge_keys, legend, legend_style
 from ._layers import Cells

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from .._core.errors import AnalysisError
 from .._core.labels import GREY, NAVY, RED
-from .._core.verdict import FINDINGS
+from .._core.trust.verdict import FINDINGS
 from .._docs import documented
 from . import _layers as layers
 from ._canvas import PANEL_DOC, Panel, colorbar, describe, draw_one, draw_panels, legend, p_text

@@ -10,9 +10,9 @@ from .._core.arrays import Array, Bools, Ints
 from .._core.errors import AnalysisError
 from .._core.labels import ANCHOR, ORIGINAL_ONLY, RECOVERED, four_groups
 from .._core.steps.run import OK
-from .._io.frames import column, levels_of
-from .._io.population import WHOLE
-from .._io.stored import Stored
+from .._read.frames import column, levels_of
+from .._read.population import WHOLE
+from .._store.stored import Stored
 
 
 class View:

@@ -7,25 +7,25 @@ from functools import partial
 import numpy as np
 from anndata import AnnData
 
-from .._core.adjusted import Adjusted, Nuisance
 from .._core.arrays import Floats, Ints
-from .._core.choosing import Choice, cells_to_shuffle, null_of_choosing
-from .._core.controls import ControlSettings, closest_grouping, depth_terms, empirical_p, matched_sets, set_means
+from .._core.blocks.matrix import Matrix
+from .._core.blocks.scale import SCALED
+from .._core.blocks.totals import gene_totals
 from .._core.errors import AnalysisError, CepipWarning, InputError
-from .._core.matrix import Matrix
 from .._core.parallel import map_analyses
-from .._core.scale import SCALED
+from .._core.partners.adjusted import Adjusted, Nuisance
 from .._core.steps.fit import FitStep
 from .._core.steps.run import OK, Output, Run
-from .._core.totals import gene_totals
-from .._core.verdict import judge
+from .._core.trust.choosing import Choice, cells_to_shuffle, null_of_choosing
+from .._core.trust.controls import ControlSettings, closest_grouping, depth_terms, empirical_p, matched_sets, set_means
+from .._core.trust.verdict import judge
 from .._docs import LOG_DEPTH, documented
-from .._io import slots
-from .._io.depth import read_depth
-from .._io.expression import IN_OBS, Expression
-from .._io.frames import as_names
-from .._io.population import categories
-from .._io.stored import result_keys
+from .._read.depth import read_depth
+from .._read.expression import IN_OBS, Expression
+from .._read.frames import as_names
+from .._read.population import categories
+from .._store import slots
+from .._store.stored import result_keys
 from ._inputs import CellChoice, check_roles
 from ._later import LaterStep, for_each_subset
 from ._settings import Rng, params_of, pick, seed_from

@@ -8,15 +8,15 @@ import numpy as np
 
 from .._core import cscore as core
 from .._core.arrays import Floats, Ints
+from .._core.blocks.matrix import PANEL_ENTRIES, Matrix
+from .._core.blocks.scale import COUNTS
+from .._core.blocks.totals import gene_totals
 from .._core.design import Design, centred_design
 from .._core.errors import AnalysisError, CepipWarning, ConvergenceWarning, InputError, check_number, listing
-from .._core.matrix import PANEL_ENTRIES, Matrix
 from .._core.memory import check_fits, free_bytes
-from .._core.scale import COUNTS
-from .._core.totals import gene_totals
-from .._io.expression import Expression
-from .._io.frames import as_names
-from .._io.population import read_covariates, read_numeric
+from .._read.expression import Expression
+from .._read.frames import as_names
+from .._read.population import read_covariates, read_numeric
 from ._messages import logger
 
 _MIN_CELLS = 20

@@ -13,12 +13,12 @@ from .._core.errors import CepipWarning, InputError, check_number, listing
 from .._core.parallel import thread_count
 from .._core.steps.run import OK, Output, stack
 from .._docs import documented
-from .._io import slots
-from .._io.expression import Expression
-from .._io.frames import as_names
-from .._io.population import WHOLE, Mask, read_labels, read_population
-from .._io.record import build_entry
-from .._io.write import check_writable, write_entry
+from .._read.expression import Expression
+from .._read.frames import as_names
+from .._read.population import WHOLE, Mask, read_labels, read_population
+from .._store import slots
+from .._store.record import build_entry
+from .._store.write import check_writable, write_entry
 from ._counts import CountInput, check_size, convergence_warnings, top_genes
 from ._later import for_each_subset
 from ._messages import announce, logger

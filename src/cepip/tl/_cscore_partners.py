@@ -10,17 +10,17 @@ from .._core.arrays import Bools, Ints
 from .._core.cscore import Coexpression, CscoreSettings
 from .._core.errors import check_number
 from .._core.parallel import thread_count
-from .._core.partners import CSCORE, Found, Screen
-from .._core.ranks import adjust_fdr
+from .._core.partners.rules import CSCORE, Found, Screen
+from .._core.ranks.order import adjust_fdr
 from .._core.steps.run import Output
 from .._docs import SCREEN_KEY, documented
-from .._io import slots
-from .._io.expression import IN_OBS, Expression
-from .._io.frames import as_names
-from .._io.population import Mask
-from .._io.record import build_entry
-from .._io.stored import open_screen
-from .._io.write import check_writable, write_entry
+from .._read.expression import IN_OBS, Expression
+from .._read.frames import as_names
+from .._read.population import Mask
+from .._store import slots
+from .._store.record import build_entry
+from .._store.stored import open_screen
+from .._store.write import check_writable, write_entry
 from ._counts import CountInput, convergence_warnings, top_genes
 from ._later import LaterStep, for_each_subset, inherited_population
 from ._messages import announce

@@ -6,16 +6,16 @@ import numpy as np
 from anndata import AnnData
 
 from .._core.arrays import Ints
+from .._core.blocks.matrix import dense_batches
+from .._core.blocks.totals import gene_totals
 from .._core.deg import CONTRASTS, DegSettings, GroupTotals, compare_by_cell, compare_by_donor, paired_donors, prepare
 from .._core.errors import AnalysisError, CepipWarning, InputError, listing
 from .._core.labels import GROUPS
-from .._core.matrix import dense_batches
 from .._core.memory import check_fits
 from .._core.steps.donor_shares import check_has_groups
 from .._core.steps.run import OK, Output, Run, Table, stack
-from .._core.totals import gene_totals
 from .._docs import documented
-from .._io.expression import Expression
+from .._read.expression import Expression
 from ._later import LaterStep
 from ._messages import warn
 from ._settings import params_of, pick

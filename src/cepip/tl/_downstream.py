@@ -14,10 +14,10 @@ from .._core.steps.associate import AssociateStep, DonorVariables
 from .._core.steps.donor_shares import DonorSharesStep
 from .._core.steps.run import Table, advance
 from .._docs import documented
-from .._io.donor_totals import Totals, read_totals
-from .._io.donor_variables import DonorTable, DonorValues, code_outcome
-from .._io.frames import as_names
-from .._io.population import UNNAMED, expand_covariates
+from .._read.donor_totals import Totals, read_totals
+from .._read.donor_variables import DonorTable, DonorValues, code_outcome
+from .._read.frames import as_names
+from .._read.population import UNNAMED, expand_covariates
 from ._later import LaterStep
 from ._messages import log
 from ._settings import params_of

@@ -9,11 +9,11 @@ import numpy as np
 from .._core.arrays import Array, Floats, Ints
 from .._core.composite import composite, usable_cells
 from .._core.errors import CepipWarning, InputError, check_choice, check_number, listing
-from .._core.screen import ScreenSettings
+from .._core.partners.screen import ScreenSettings
 from .._core.steps.run import Output, Run
-from .._io.expression import Expression
-from .._io.frames import as_names
-from .._io.population import UNNAMED, Population, read_covariates
+from .._read.expression import Expression
+from .._read.frames import as_names
+from .._read.population import UNNAMED, Population, read_covariates
 
 _SMALL_DONOR = ScreenSettings.min_donor_cells
 

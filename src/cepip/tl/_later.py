@@ -12,12 +12,12 @@ from .._core.errors import AnalysisError, InputError, listing
 from .._core.parallel import map_analyses, progress, thread_count
 from .._core.steps.fit import FitStep
 from .._core.steps.run import METHOD_STEPS, NEEDS, OK, Output, Run, Step, advance, outdated_by
-from .._io import slots
-from .._io.expression import Expression
-from .._io.population import UNNAMED, Population, read_covariates, read_population
-from .._io.record import Outputs, build_entry
-from .._io.stored import Stored
-from .._io.write import check_writable, write_analysis
+from .._read.expression import Expression
+from .._read.population import UNNAMED, Population, read_covariates, read_population
+from .._store import slots
+from .._store.record import Outputs, build_entry
+from .._store.stored import Stored
+from .._store.write import check_writable, write_analysis
 from ._messages import announce, log_verdicts
 from ._settings import params_of, pick
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from .._core.errors import CepipWarning, NoInflectionWarning, listing
 from .._core.steps.run import OK
-from .._io.population import WHOLE
-from .._io.record import Outputs
+from .._read.population import WHOLE
+from .._store.record import Outputs
 
 logger = logging.getLogger("cepip")
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from anndata import AnnData
 
 from .._core.arrays import Floats
-from .._core.screen import ScreenSettings as Screen
+from .._core.partners.screen import ScreenSettings as Screen
 from .._core.steps.band import BandStep as Band
 from .._core.steps.cmrf import CmrfStep as Cmrf
 from .._core.steps.fit import FitStep as Fit
 from .._core.steps.inflection import InflectionStep as Inflection
 from .._core.steps.skcs import SkcsStep as Skcs
 from .._docs import LOG_DEPTH, documented
-from .._io.expression import Exclude
-from .._io.population import Mask
+from .._read.expression import Exclude
+from .._read.population import Mask
 from ._settings import Rng, step_names
 from ._start import start_analysis
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.adjusted import Adjusted, Nuisance
 from .._core.arrays import Bools, Ints
+from .._core.blocks.matrix import Matrix
+from .._core.blocks.scale import LOG
+from .._core.blocks.totals import Totals, gene_totals
 from .._core.errors import AnalysisError
-from .._core.matrix import Matrix
-from .._core.partners import Found, Screen
-from .._core.scale import LOG
-from .._core.screen import ScreenSettings, choose_cells, gate_gois
-from .._core.totals import Totals, gene_totals
-from .._io.depth import read_depth
-from .._io.expression import IN_OBS, Expression
-from .._io.population import Population, read_covariates, read_numeric
+from .._core.partners.adjusted import Adjusted, Nuisance
+from .._core.partners.rules import Found, Screen
+from .._core.partners.screen import ScreenSettings, choose_cells, gate_gois
+from .._read.depth import read_depth
+from .._read.expression import IN_OBS, Expression
+from .._read.population import Population, read_covariates, read_numeric
 
 _MIN_CELLS = 10
 

@@ -8,21 +8,21 @@ import numpy as np
 from anndata import AnnData
 
 from .._core.arrays import Array, Ints
+from .._core.blocks.matrix import dense_batches
 from .._core.errors import AnalysisError, InputError, listing
-from .._core.matrix import dense_batches
 from .._core.parallel import map_analyses, thread_count
-from .._core.partners import ADJUSTED, MIN_PARTNERS
+from .._core.partners.rules import ADJUSTED, MIN_PARTNERS
+from .._core.partners.screen import ScreenSettings
 from .._core.scan import Scanner, overlaps, row
-from .._core.screen import ScreenSettings
 from .._core.steps.run import Output, Step, Table, stack
 from .._docs import documented
-from .._io import slots
-from .._io.expression import Expression
-from .._io.frames import as_names
-from .._io.population import Mask, Population, read_population
-from .._io.record import build_entry
-from .._io.stored import Stored, is_result
-from .._io.write import check_writable, write_entry
+from .._read.expression import Expression
+from .._read.frames import as_names
+from .._read.population import Mask, Population, read_population
+from .._store import slots
+from .._store.record import build_entry
+from .._store.stored import Stored, is_result
+from .._store.write import check_writable, write_entry
 from ._inputs import CellChoice, read_extras
 from ._later import for_each_subset, inherited_expression, inherited_population
 from ._messages import announce, log

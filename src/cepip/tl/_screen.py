@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
+from .._core.blocks.scale import COUNTS
 from .._core.errors import InputError, check_choice
 from .._core.parallel import thread_count
-from .._core.scale import COUNTS
-from .._core.screen import ScreenSettings
+from .._core.partners.screen import ScreenSettings
 from .._core.steps.run import Output
 from .._docs import LOG_DEPTH, documented
-from .._io import slots
-from .._io.expression import Exclude, Expression
-from .._io.frames import as_names
-from .._io.population import Mask, read_labels, read_population
-from .._io.record import build_entry
-from .._io.write import check_writable, write_entry
+from .._read.expression import Exclude, Expression
+from .._read.frames import as_names
+from .._read.population import Mask, read_labels, read_population
+from .._store import slots
+from .._store.record import build_entry
+from .._store.write import check_writable, write_entry
 from ._counts import CountInput
 from ._cscore_partners import PartnerRule, screen_counts
 from ._later import for_each_subset

@@ -10,15 +10,15 @@ from anndata import AnnData
 from .._core.arrays import Floats, Ints
 from .._core.errors import AnalysisError, InputError
 from .._core.parallel import progress, thread_count
-from .._core.partners import MIN_PARTNERS, NAMED, RANK
-from .._core.screen import ScreenSettings
+from .._core.partners.rules import MIN_PARTNERS, NAMED, RANK
+from .._core.partners.screen import ScreenSettings
 from .._core.steps.run import OK, Output
-from .._io import slots
-from .._io.expression import Expression
-from .._io.frames import as_names
-from .._io.population import Population, read_population
-from .._io.record import build_entry
-from .._io.write import check_writable, write_analysis
+from .._read.expression import Expression
+from .._read.frames import as_names
+from .._read.population import Population, read_population
+from .._store import slots
+from .._store.record import build_entry
+from .._store.write import check_writable, write_analysis
 from ._inputs import CellChoice, check_roles, make_input, read_extras, read_pair, spine_param
 from ._later import advance_all
 from ._messages import announce, log, log_verdicts

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..ranks import adjust_fdr
+from ..ranks.order import adjust_fdr
 
 
 def adjust_pairs(pval: Floats, row_genes: Ints) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Floats
 from ..design import INDICATOR, centred_design
 from ..errors import AnalysisError, CepipWarning, check_number, listing
-from ..ranks import adjust_fdr
+from ..ranks.order import adjust_fdr
 from .run import OK, Output, Run, stack
 
 _STATISTICS = ("beta_std", "se", "ci_low", "ci_high", "pval", "r2_full", "r2_covariates", "delta_r2")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import AnalysisError, check_number
-from ..ranks import rank, stable_order
+from ..ranks.order import rank, stable_order
 from .fit import PLOT_POINTS, FitStep, basis_size
 from .run import Output, Run
 

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..bend import curvature_p, fit_two_segments, split_into_blocks
-from ..bootstrap import percentile_interval
 from ..errors import AnalysisError, CepipWarning, check_number
+from ..trust.bend import curvature_p, fit_two_segments, split_into_blocks
+from ..trust.bootstrap import percentile_interval
 from .run import OK, Output, Run
 
 

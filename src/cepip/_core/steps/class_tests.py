@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..dependence import TestResult, distance_correlation, hoeffding, jonckheere_terpstra
 from ..errors import check_number
 from ..labels import RECOVERED
+from ..ranks.dependence import TestResult, distance_correlation, hoeffding, jonckheere_terpstra
 from .run import OK, Output, Run, Table, stack
 
 

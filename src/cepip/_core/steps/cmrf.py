@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..gate import Gate, GateSettings, run_gate
+from ..gate.search import Gate, GateSettings, run_gate
 from ..labels import ANCHOR, EXCLUDED, ORIGINAL_ONLY, RECOVERED
 from .fit import spread
 from .run import Output, Run, Table, stack

@@ -8,9 +8,9 @@ import numpy as np
 from ..arrays import Array, Floats
 from ..design import Design, centred_design
 from ..errors import AnalysisError, InputError, check_choice, check_number
-from ..explanatory import MainFit, fit_main
-from ..smoother import Curve, Model, Smoother, fit_thin_plate
-from ..spline import Cubics
+from ..smooth.explanatory import MainFit, fit_main
+from ..smooth.smoother import Curve, Model, Smoother, fit_thin_plate
+from ..smooth.spline import Cubics
 from .run import Output, Run, Table
 
 PLOT_POINTS = 200
@@ -53,7 +53,7 @@ class FitStep:
     def smooth(self) -> Smoother:
         """The function that fits curves."""
         if self.smoother == "pygam":
-            from ..pspline import fit_pspline
+            from ..smooth.pspline import fit_pspline
 
             return fit_pspline
         return fit_thin_plate

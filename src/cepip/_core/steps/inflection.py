@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import stdtr
 
 from ..arrays import Array, Floats
-from ..concordance import spearman
 from ..errors import NoInflectionWarning, check_choice, check_number
-from ..explanatory import top_cells
-from ..inflection import ResidualCurve, find_crossings, find_interval, gap_around
-from ..reliability import ON_OFF, score_reliability
-from ..smoother import Model
+from ..ranks.concordance import spearman
+from ..smooth.explanatory import top_cells
+from ..smooth.inflection import ResidualCurve, find_crossings, find_interval, gap_around
+from ..smooth.reliability import ON_OFF, score_reliability
+from ..smooth.smoother import Model
 from .fit import PLOT_POINTS, FitStep, basis_size, curve_table, stored_curve
 from .run import OK, Output, Run, Table
 

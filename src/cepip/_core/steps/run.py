@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Array
 from ..donors import Donors
 from ..errors import AnalysisError
-from ..ranks import Ranks, rank
+from ..ranks.order import Ranks, rank
 
 OK = "ok"
 

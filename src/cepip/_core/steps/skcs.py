@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..concordance import concordance
 from ..errors import AnalysisError, check_number
+from ..ranks.concordance import concordance
 from .fit import MIN_CELLS, FitStep, curve_table, fit_summary, spread
 from .run import Output, Run
 

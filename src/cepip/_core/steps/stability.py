@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array, Floats, Ints
-from ..bootstrap import percentile_interval
 from ..errors import AnalysisError, CepipWarning, check_number
 from ..labels import MODULE_GROUPS, POST_IP, final_groups
 from ..parallel import map_analyses
-from ..reliability import ON_OFF
+from ..smooth.reliability import ON_OFF
+from ..trust.bootstrap import percentile_interval
 from .run import OK, Output, Run, Step, advance
 
 _STATISTICS = ("ip_x", "ip_y", "de", "iprs")

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from ..errors import AnalysisError
-from ..explanatory import top_cells
 from ..labels import ANCHOR, LABELS, four_groups
+from ..smooth.explanatory import top_cells
 from .fit import MIN_CELLS, FitStep, curve_table, fit_summary, spread
 from .run import Output, Run
 

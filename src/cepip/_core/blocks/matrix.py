@@ -1,0 +1,259 @@
+"""A cells × genes matrix that is only ever seen a slab at a time, wherever it is kept.
+
+Slabs follow the storage: runs of cells for CSR, runs of genes for CSC, chunks for Dask. Every operation is a function
+of tiles, which are slabs cut down to the selected cells and genes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from ..arrays import Array, Floats, Ints
+from ..jit import kernel
+from ..parallel import active_client, compute_tasks, progress, share, thread_map
+
+R = TypeVar("R")
+Sparse: TypeAlias = sparse.csr_array | sparse.csc_array
+
+SLAB_ENTRIES = 2**21
+SLAB_CELLS = 2**16
+PANEL_ENTRIES = 40_000_000
+DENSE_ENTRIES = 2**25
+"""How many dense values one pass may build up."""
+
+
+@dataclass(frozen=True)
+class Slab:
+    """A rectangle of the stored matrix."""
+
+    cells: range
+    genes: range
+    source: Any
+    """A function that loads it, or a Dask task."""
+
+
+class Tile(NamedTuple):
+    """Canonical sparse values, and their place among the selected cells and genes. They must not be changed."""
+
+    values: Sparse
+    cells: slice
+    genes: slice
+
+
+class _Cut(NamedTuple):
+    """The selected rows and columns of a slab (None for all), and where they go."""
+
+    rows: Ints | None
+    columns: Ints | None
+    cells: slice
+    genes: slice
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Selected cells and genes, both in stored order, of a matrix in slabs."""
+
+    slabs: Sequence[Slab]
+    cells: Ints
+    genes: Ints
+    is_lazy: bool = False
+    n_threads: int = 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Cells and genes selected."""
+        return self.cells.size, self.genes.size
+
+    def take_cells(self, positions: Array) -> "Matrix":
+        """Narrow to a mask, or to rising positions."""
+        return replace(self, cells=self.cells[positions])
+
+    def take_genes(self, positions: Array) -> "Matrix":
+        """Narrow to a mask, or to rising positions."""
+        return replace(self, genes=self.genes[positions])
+
+    def map(self, func: Callable[[Tile], R]) -> Iterator[R]:
+        """Apply a function to every tile, in one pass, and yield the results in order."""
+        cuts = self._cuts()
+        if self.is_lazy:
+            results = compute_tasks(self._tasks(func))
+        else:
+            results = thread_map(lambda job: _apply(func, job[0].source(), job[1]), cuts, self.n_threads)
+        return progress(results, "Reading", len(cuts))
+
+    def to_dense(self) -> Floats:
+        """Read the selection, which must be small, as genes × cells."""
+        dense = np.zeros(self.shape[::-1])
+        for tile in self.map(_same):
+            dense[tile.genes, tile.cells] = tile.values.toarray().T
+        return dense
+
+    def map_genes(self, func: Callable[[sparse.csc_array, Ints], R], entries: Ints) -> Iterator[R]:
+        """Apply `func(whole columns, their positions)` to panels of genes, given each gene's number of non-zeros.
+
+        A matrix that is stored by cells is read once for each panel.
+        """
+        panels = [np.arange(part.start, part.stop) for part in runs_of(entries, PANEL_ENTRIES)]
+        parts = [(partial(_on_columns, func, genes), self.take_genes(genes)) for genes in panels]
+        return progress(self._map_joined(parts), "Genes", len(parts))
+
+    @property
+    def is_by_cells(self) -> bool:
+        """Whether every slab holds whole rows of the selection."""
+        return all(cut.genes == slice(0, self.genes.size) for _, cut in self._cuts())
+
+    def held(self, max_entries: float) -> "Matrix":
+        """Keep the selection in memory for many passes, unless it is too large or belongs on Dask workers."""
+        if self.is_lazy and active_client() is not None:
+            return self
+        slabs, entries = [], 0
+        for block, cells in self.map_cells(lambda *run: run):
+            if (entries := entries + block.nnz) > max_entries:
+                return self
+            slabs.append(Slab(range(cells.start, cells.stop), range(self.genes.size), partial(_same, block)))
+        return Matrix(slabs, np.arange(self.cells.size), np.arange(self.genes.size), n_threads=self.n_threads)
+
+    def for_passes(self, cells: Ints) -> "Matrix":
+        """Narrow to some cells that will be read several times. A small share of the rows is picked out only once."""
+        narrowed = self.take_cells(cells)
+        return narrowed.held(PANEL_ENTRIES) if 2 * cells.size <= self.cells.size and self.is_by_cells else narrowed
+
+    def map_cells(self, func: Callable[[sparse.csr_array, slice], R]) -> Iterator[R]:
+        """Apply `func(whole rows, their positions)` to runs of cells, one run at a time.
+
+        A matrix that is stored by genes is read once for each run.
+        """
+        if self.is_by_cells:
+            return replace(self, n_threads=1).map(lambda tile: func(tile.values.tocsr(), tile.cells))
+        bands = runs_of(np.full(self.cells.size, self.genes.size), 2 * PANEL_ENTRIES, SLAB_CELLS)
+        parts = [(partial(_on_rows, func, band), replace(self, cells=self.cells[band])) for band in bands]
+        return progress(self._map_joined(parts), "Reading", len(parts))
+
+    def _map_joined(self, parts: Sequence[tuple[Callable[[list[Tile]], R], "Matrix"]]) -> Iterator[R]:
+        if not self.is_lazy:
+            return (func(list(part.map(_same))) for func, part in parts)
+        from dask import delayed
+
+        return compute_tasks([delayed(_call)(share(func), part._tasks(_same)) for func, part in parts], batch=1)
+
+    def _tasks(self, func: Callable[[Tile], R]) -> list[Any]:
+        from dask import delayed
+
+        shared = share(func)
+        return [delayed(_apply)(shared, slab.source, share(cut)) for slab, cut in self._cuts()]
+
+    def _cuts(self) -> list[tuple[Slab, _Cut]]:
+        cuts = []
+        for slab in self.slabs:
+            (rows, cells), (columns, genes) = _overlap(self.cells, slab.cells), _overlap(self.genes, slab.genes)
+            if cells.stop > cells.start and genes.stop > genes.start:
+                cuts.append((slab, _Cut(rows, columns, cells, genes)))
+        return cuts
+
+
+def dense_batches(sizes: Ints, longest: int | None = None) -> list[slice]:
+    """Split items, given how many dense values each needs, into batches that one pass can serve."""
+    return runs_of(sizes, DENSE_ENTRIES, longest)
+
+
+def runs_of(sizes: Ints, budget: int, longest: int | None = None) -> list[slice]:
+    """Split items into runs whose sizes add up to at most the budget, or that are one item long."""
+    ends = np.append(0, np.cumsum(sizes, dtype=np.int64))
+    runs, start = [], 0
+    while start < sizes.size:
+        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + budget, side="right")) - 1)
+        runs.append(slice(start, min(stop, start + (longest or sizes.size))))
+        start = runs[-1].stop
+    return runs
+
+
+def computable(values: Array) -> Array:
+    """Return values as float32 or float64, the types that kernels are compiled for."""
+    return values.astype(np.result_type(values.dtype, np.float32), copy=False)
+
+
+def _overlap(selected: Ints, span: range) -> tuple[Ints | None, slice]:
+    start, stop = np.searchsorted(selected, [span.start, span.stop]).tolist()
+    return (None if stop - start == len(span) else selected[start:stop] - span.start), slice(start, stop)
+
+
+def _same(value: R) -> R:
+    return value
+
+
+def _call(func: Callable[[list[Tile]], R], tiles: list[Tile]) -> R:
+    return func(tiles)
+
+
+def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
+    by_gene = sparse.issparse(block) and block.format == "csc"
+    if sparse.issparse(block) and not isinstance(block, Sparse):
+        block = (sparse.csc_array if by_gene else sparse.csr_array)(block)
+    if cut.columns is not None and _suits_bisection(block, cut.columns.size):
+        found = _bisect_rows(block.data, block.indices, block.indptr, cut.columns.astype(np.int32))
+        block, cut = found, cut._replace(columns=None)
+    rows, columns = (cut.rows, slice(None)), (slice(None), cut.columns)
+    # The cut that keeps less goes first, since it leaves less to copy.
+    kept_rows, kept_columns = (cut.cells.stop - cut.cells.start), (cut.genes.stop - cut.genes.start)
+    rows_first = kept_rows * block.shape[1] <= kept_columns * block.shape[0]
+    for index in (rows, columns) if rows_first else (columns, rows):
+        if index[0] is not None and index[1] is not None:
+            block = block[index]
+    return func(Tile(_canonical(block), cut.cells, cut.genes))
+
+
+def _suits_bisection(block: Any, n_columns: int) -> bool:
+    """Whether looking a few columns up in each row is faster than SciPy's scan of every entry."""
+    is_csr = isinstance(block, sparse.csr_array) and block.dtype in (np.float32, np.float64)
+    return is_csr and 64 * n_columns * block.shape[0] < block.nnz and block.has_canonical_format
+
+
+@kernel
+def _bisect_rows(data: Array, indices: Array, indptr: Array, columns: Array) -> Array:
+    dense = np.zeros((indptr.size - 1, columns.size), data.dtype)
+    for row in range(indptr.size - 1):
+        low = np.int64(indptr[row])
+        for place in range(columns.size):
+            high = np.int64(indptr[row + 1])
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if indices[middle] < columns[place] else (low, middle)
+            if low < indptr[row + 1] and indices[low] == columns[place]:
+                dense[row, place] = data[low]
+    return dense
+
+
+def _canonical(block: Any) -> Sparse:
+    if not sparse.issparse(block):
+        dense = computable(np.ascontiguousarray(block))
+        entries = np.flatnonzero(dense != 0)
+        starts = np.searchsorted(entries, np.arange(dense.shape[0] + 1) * dense.shape[1]).astype(np.int32)
+        columns = entries - np.repeat(np.arange(len(dense)) * dense.shape[1], np.diff(starts))
+        return sparse.csr_array((dense.ravel()[entries], columns.astype(np.int32), starts), shape=dense.shape)
+    if not (block.has_canonical_format and np.all(block.data != 0)):
+        block = block.copy()
+        block.sum_duplicates()
+        block.eliminate_zeros()
+    return block.astype(computable(block.data[:0]).dtype, copy=False)
+
+
+def _join(tiles: list[Tile]) -> Sparse:
+    """Join tiles, emptying the list so that their memory is free before the result is converted."""
+    bands: dict[int, list[Sparse]] = {}
+    for tile in tiles:
+        bands.setdefault(tile.cells.start, []).append(tile.values)
+    tiles.clear()
+    joined = [band[0] if len(band) == 1 else sparse.hstack(band) for band in bands.values()]
+    return joined[0] if len(joined) == 1 else sparse.vstack(joined, format="csr")
+
+
+def _on_columns(func: Callable[[sparse.csc_array, Ints], R], genes: Ints, tiles: list[Tile]) -> R:
+    return func(_join(tiles).tocsc(), genes)
+
+
+def _on_rows(func: Callable[[sparse.csr_array, slice], R], cells: slice, tiles: list[Tile]) -> R:
+    return func(_join(tiles).tocsr(), cells)

@@ -1,0 +1,126 @@
+"""Sums over the cells of each label, for every gene, in one pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..arrays import Array, Floats, Ints
+from ..jit import kernel
+from .matrix import Matrix, Sparse, Tile
+from .scale import Scale
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Labels × genes."""
+
+    sums: Floats
+    positive: Ints
+    """Cells with a value above 0."""
+    scale: Scale
+
+
+Adder = Callable[[Tile, Ints, Floats, Floats, int], None]
+"""`add(tile, its cells' labels, labels × genes × sums, genes × sums, where its first gene is in those two)`."""
+
+
+def gene_totals(matrix: Matrix, labels: Ints | None = None, n_labels: int = 1, log_base: float | None = None) -> Totals:
+    """Add up the values or, given the base of their log1p, the values before it."""
+    labels = np.zeros(matrix.shape[0], np.int32) if labels is None else labels
+    add = partial(_add_tile, np.log(log_base) if log_base else 0.0)
+    totals, _, scale = accumulate(matrix, labels, n_labels, add, n_by_label=2, n_overall=0)
+    return Totals(totals[:, :, 0], totals[:, :, 1].astype(np.int32), scale)
+
+
+def accumulate(
+    matrix: Matrix, labels: Ints, n_labels: int, add: Adder, *, n_by_label: int, n_overall: int
+) -> tuple[Floats, Floats, Scale]:
+    """Build up some sums for each label and gene, and others for each gene."""
+    labels, n_genes, scale = labels.astype(np.int32), matrix.shape[1], Scale()
+    by_label, overall = np.zeros((n_labels, n_genes, n_by_label)), np.zeros((n_genes, n_overall))
+    for tile_scale, part in matrix.map(partial(_subtotals, labels, add, n_by_label, n_overall)):
+        scale += tile_scale
+        if isinstance(part, Tile):
+            add(part, labels[part.cells], by_label, overall, part.genes.start)
+        else:
+            present, genes, tile_by_label, tile_overall = part
+            by_label[present, genes] += tile_by_label
+            overall[genes] += tile_overall
+    return by_label, overall, scale
+
+
+def _subtotals(
+    labels: Ints, add: Adder, n_by_label: int, n_overall: int, tile: Tile
+) -> tuple[Scale, Tile | tuple[Ints, slice, Floats, Floats]]:
+    """Return the tile's sums, or the tile itself if it holds so many labels that it is the smaller."""
+    scale, n_genes = Scale.of(tile.values.data), tile.values.shape[1]
+    present, local = np.unique(labels[tile.cells], return_inverse=True)
+    if present.size > 1 and 4 * present.size * n_genes > tile.values.nnz:
+        return scale, tile
+    by_label, overall = np.zeros((present.size, n_genes, n_by_label)), np.zeros((n_genes, n_overall))
+    add(tile, local.astype(np.int32), by_label, overall, 0)
+    return scale, (present, tile.genes, by_label, overall)
+
+
+def _add_tile(rate: float, tile: Tile, labels: Ints, totals: Floats, _: Floats, first_gene: int) -> None:
+    values = tile.values
+    _add(values.data, values.indices, values.indptr, values.format == "csr", labels, rate, totals, first_gene)
+
+
+@kernel
+def _add(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    by_cell: bool,
+    labels: Array,
+    rate: float,
+    totals: Array,
+    first_gene: int,
+) -> None:
+    # A cell's normalised values repeat, since counts do: remembering some spares most exponentials.
+    known = np.zeros((256, 2))
+    for major in range(indptr.size - 1):
+        for entry in range(np.uint64(indptr[major]), np.uint64(indptr[major + 1])):
+            value = np.float64(data[entry])
+            if rate:
+                slot = np.uint8(np.int64(value * 4096) & 255)
+                if known[slot, 0] != value:
+                    known[slot, 0], known[slot, 1] = value, np.expm1(rate * value)
+                value = known[slot, 1]
+            cell, gene = (major, np.int64(indices[entry])) if by_cell else (np.int64(indices[entry]), major)
+            label, column = np.uint64(labels[np.uint64(cell)]), np.uint64(first_gene + gene)
+            totals[label, column, 0] += value
+            totals[label, column, 1] += value > 0
+
+
+def cell_totals(matrix: Matrix) -> tuple[Floats, Scale]:
+    """Return each cell's sum."""
+    return _by_cell(matrix, _row_sums)
+
+
+def detected_genes(matrix: Matrix) -> tuple[Floats, Scale]:
+    """Return each cell's number of non-zero genes."""
+    return _by_cell(matrix, _row_entries)
+
+
+def _by_cell(matrix: Matrix, measure: Callable[[Sparse], Array]) -> tuple[Floats, Scale]:
+    totals, scale = np.zeros(matrix.shape[0]), Scale()
+    for cells, part, tile_scale in matrix.map(partial(_measure_tile, measure)):
+        totals[cells] += part
+        scale += tile_scale
+    return totals, scale
+
+
+def _measure_tile(measure: Callable[[Sparse], Array], tile: Tile) -> tuple[slice, Array, Scale]:
+    return tile.cells, measure(tile.values), Scale.of(tile.values.data)
+
+
+def _row_sums(values: Sparse) -> Array:
+    return values @ np.ones(values.shape[1])
+
+
+def _row_entries(values: Sparse) -> Array:
+    return np.diff(values.indptr) if values.format == "csr" else np.bincount(values.indices, minlength=values.shape[0])

@@ -1,0 +1,1 @@
+"""Which genes go with a GOI."""

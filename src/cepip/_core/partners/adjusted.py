@@ -1,0 +1,236 @@
+"""The adjusted correlation: that of two genes once donors, depth and covariates are regressed out of both.
+
+A residual is orthogonal to the design, so its products with another gene's residuals expand into sums over that gene's
+non-zeros. The matrix is never made dense, and donors cost one sum each.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from ..arrays import Array, Floats, Ints
+from ..blocks.matrix import Matrix, Tile
+from ..blocks.totals import Totals, accumulate
+from ..donors import Donors
+from ..errors import AnalysisError
+from ..jit import vector_kernel
+
+_MIN_FREE_CELLS = 5
+_UNROLLED = 3
+"""The kernels spell out this many columns of the basis, which is a third faster than a loop over them."""
+_ROUNDING = 1e-9
+"""The share of a sum of squares below which what is left of it is rounding error."""
+
+
+@dataclass(frozen=True)
+class Nuisance:
+    """What is regressed out: a mean for each donor, a cubic in log depth, and any covariates."""
+
+    donors: Ints
+    """Codes from 0, all of which occur. Without donors, every code is 0."""
+    depth: Floats
+    basis: Floats
+    """Cells × orthonormal columns, which are orthogonal to the donors too. Zeros fill it up to three columns."""
+    n_free: int
+    """The residual degrees of freedom."""
+
+    @classmethod
+    def of(cls, donors: Ints | None, depth: Floats, covariates: Floats | None = None) -> "Nuisance":
+        """Build the design. Terms that the donors or the other terms already hold are dropped."""
+        codes = Donors.of(donors, depth.size).codes
+        terms = np.column_stack([depth_powers(depth), *([] if covariates is None else [covariates])])
+        terms = terms[:, np.ptp(terms, axis=0) > 0]
+        within = _centre_within(codes, terms / terms.std(axis=0))
+        directions, sizes, _ = np.linalg.svd(within, full_matrices=False)
+        rank = np.count_nonzero(sizes**2 > _ROUNDING * depth.size)
+        basis = np.zeros((depth.size, max(rank, _UNROLLED)))
+        basis[:, :rank] = directions[:, :rank]
+        nuisance = cls(codes, depth, basis, depth.size - int(codes.max(initial=0)) - 1 - int(rank))
+        if nuisance.n_free < _MIN_FREE_CELLS:
+            raise AnalysisError(
+                f"{depth.size} cells of {nuisance.n_donors} donors are too few to adjust for donors and depth. "
+                "Use more cells."
+            )
+        return nuisance
+
+    @property
+    def n_donors(self) -> int:
+        """How many means are fitted."""
+        return int(self.donors.max()) + 1
+
+    def residuals(self, values: Floats) -> Floats:
+        """Return the residuals of cells × columns, scaled to unit length. A column that has none is 0."""
+        rest = _centre_within(self.donors, values)
+        rest -= self.basis @ (self.basis.T @ rest)
+        rss = np.einsum("ij,ij->j", rest, rest)
+        varies = rss > _ROUNDING * np.einsum("ij,ij->j", values, values)
+        return np.ascontiguousarray(rest * np.divide(1, np.sqrt(rss), out=np.zeros_like(rss), where=varies))
+
+
+def depth_powers(depth: Floats) -> Floats:
+    """Return cells × the first three powers of centred log depth.
+
+    Log values level off where counts run out, so a straight line in log depth would leave some of its effect.
+    """
+    logged = np.log1p(depth)
+    return np.vander(logged - logged.mean(), 4, increasing=True)[:, 1:]
+
+
+def _sum_within(donors: Ints, values: Floats) -> Floats:
+    return sparse.csc_array((np.ones(donors.size), donors, np.arange(donors.size + 1))) @ values
+
+
+def _centre_within(donors: Ints, values: Floats) -> Floats:
+    return values - (_sum_within(donors, values) / np.bincount(donors)[:, None])[donors]
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """A matrix, with the regression of each of its genes on the nuisance."""
+
+    matrix: Matrix
+    nuisance: Nuisance
+    totals: Totals
+    """Over all cells."""
+    means: Floats
+    """Donors × genes."""
+    slopes: Floats
+    """Genes × columns of the basis."""
+    lengths: Floats
+    """Of each gene's residuals; NaN if it has none."""
+
+    @classmethod
+    def of(cls, matrix: Matrix, nuisance: Nuisance) -> "Adjusted":
+        """Regress every gene, in one pass."""
+        add, width = partial(_add_tile, nuisance.basis), 2 + nuisance.basis.shape[1]
+        by_donor, overall, scale = accumulate(
+            matrix, nuisance.donors, nuisance.n_donors, add, n_by_label=1, n_overall=width
+        )
+        sums, positive, squares, slopes = by_donor[:, :, 0], overall[:, 0], overall[:, 1], overall[:, 2:].copy()
+        means = sums / np.bincount(nuisance.donors)[:, None]
+        rss = squares - np.einsum("dg,dg->g", means, sums) - np.einsum("gk,gk->g", slopes, slopes)
+        lengths = np.sqrt(np.where(rss > _ROUNDING * squares, rss, np.nan))
+        totals = Totals(sums.sum(axis=0)[None], positive[None].astype(np.int32), scale)
+        return cls(matrix, nuisance, totals, means, slopes, lengths)
+
+    def products(self, residuals: Floats) -> Floats:
+        """Return genes × columns: Σab with some of `Nuisance.residuals`. One pass."""
+        products = np.zeros((self.matrix.shape[1], residuals.shape[1]))
+        for genes, part in self.matrix.map(partial(_tile_products, residuals)):
+            products[genes] += part
+        return products
+
+    def test(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Return the correlations with those, and their z = Σab / √(Σa²b²), which is normal for independent genes."""
+        sums = np.zeros((self.matrix.shape[1], 2, residuals.shape[1]))
+        for genes, part in self.matrix.map(partial(_tile_test, self.nuisance, self.means, self.slopes, residuals)):
+            sums[genes] += part
+        r = sums[:, 0] / self.lengths[:, None]
+        spread = (sums[:, 1] + self._fitted_squares(residuals**2)) / self.lengths[:, None] ** 2
+        return r, z_scores(r, spread, self.nuisance)
+
+    def _fitted_squares(self, weights: Floats) -> Floats:
+        """Return Σ weight × fitted², for genes × columns of weights."""
+        donors, basis = self.nuisance.donors, self.nuisance.basis
+        total = (self.means**2).T @ _sum_within(donors, weights)
+        for column, slope in zip(basis.T, self.slopes.T, strict=True):
+            weighted = column[:, None] * weights
+            total += slope[:, None] * (
+                2 * self.means.T @ _sum_within(donors, weighted) + self.slopes @ (basis.T @ weighted)
+            )
+        return total
+
+
+def z_scores(r: Floats, spread: Floats, nuisance: Nuisance) -> Floats:
+    """Divide correlations by their standard errors, given Σa²b² of the unit residuals.
+
+    Two rarely detected genes seldom meet in a cell, and Σa²b² then misses the variance that a meeting would add. So
+    the variance is at least that of residuals whose sizes are unrelated.
+    """
+    return r * np.sqrt(nuisance.n_free / np.maximum(nuisance.donors.size * spread, 1))
+
+
+def _by_donor(tile: Tile, donors: Ints) -> tuple[Array, Array, Array, Ints]:
+    """Return a tile's rows for a kernel, and an order that keeps one donor's sums in the cache."""
+    rows = tile.values.tocsr()
+    return rows.data, rows.indices, rows.indptr, np.argsort(donors, kind="stable")
+
+
+def _add_tile(basis: Floats, tile: Tile, donors: Ints, by_donor: Floats, overall: Floats, first_gene: int) -> None:
+    sums = by_donor.reshape(by_donor.shape[:2])
+    _add_moments(*_by_donor(tile, donors), donors, basis[tile.cells], sums, overall[first_gene:], first_gene)
+
+
+@vector_kernel
+def _add_moments(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    order: Array,
+    donors: Array,
+    basis: Array,
+    by_donor: Array,
+    overall: Array,
+    first_gene: int,
+) -> None:
+    """Add each gene's sums by donor, its positive cells, its squares and its products with the basis."""
+    for cell in order:
+        sums, first, second, third = by_donor[donors[cell], first_gene:], basis[cell, 0], basis[cell, 1], basis[cell, 2]
+        for entry in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            gene, value = np.uint32(indices[entry]), np.float64(data[entry])
+            sums[gene] += value
+            overall[gene, 0] += value > 0
+            overall[gene, 1] += value * value
+            overall[gene, 2] += value * first
+            overall[gene, 3] += value * second
+            overall[gene, 4] += value * third
+            for column in range(_UNROLLED, basis.shape[1]):
+                overall[gene, 2 + column] += value * basis[cell, column]
+
+
+def _tile_products(residuals: Floats, tile: Tile) -> tuple[slice, Floats]:
+    return tile.genes, tile.values.T @ residuals[tile.cells]
+
+
+def _tile_test(
+    nuisance: Nuisance, means: Floats, slopes: Floats, residuals: Floats, tile: Tile
+) -> tuple[slice, Floats]:
+    sums = np.zeros((tile.values.shape[1], 2, residuals.shape[1]))
+    donors, basis = nuisance.donors[tile.cells], nuisance.basis[tile.cells]
+    fit = np.ascontiguousarray(means[:, tile.genes]), slopes[tile.genes]
+    _add_products(*_by_donor(tile, donors), donors, basis, *fit, residuals[tile.cells], sums)
+    return tile.genes, sums
+
+
+@vector_kernel
+def _add_products(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    order: Array,
+    donors: Array,
+    basis: Array,
+    means: Array,
+    slopes: Array,
+    residuals: Array,
+    sums: Array,
+) -> None:
+    """Add Σ a·x, and Σ a²·((x − fitted)² − fitted²), whose terms are 0 wherever x is."""
+    for cell in order:
+        own, first, second, third = means[donors[cell]], basis[cell, 0], basis[cell, 1], basis[cell, 2]
+        targets, leading = residuals[cell], residuals[cell, 0]
+        for entry in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            gene, value = np.uint32(indices[entry]), np.float64(data[entry])
+            fitted = own[gene] + first * slopes[gene, 0] + second * slopes[gene, 1] + third * slopes[gene, 2]
+            for column in range(_UNROLLED, basis.shape[1]):
+                fitted += basis[cell, column] * slopes[gene, column]
+            excess = value * (value - 2 * fitted)
+            if targets.size == 1:  # setting up a vectorised loop costs more than its one step
+                sums[gene, 0, 0] += value * leading
+                sums[gene, 1, 0] += excess * leading * leading
+                continue
+            for target in range(targets.size):
+                sums[gene, 0, target] += value * targets[target]
+                sums[gene, 1, target] += excess * targets[target] * targets[target]

@@ -1,0 +1,1 @@
+"""Ranks, and the scores and tests that are built on them."""

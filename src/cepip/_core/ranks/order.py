@@ -1,0 +1,103 @@
+"""Ranks with ties, and the tests that are built on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from ..arrays import Array, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The order of a vector. Equal values share a level."""
+
+    order: Ints
+    """Positions by rising value; arbitrary within a level."""
+    level: Ints
+    """Each entry's level, from 0."""
+    sizes: Ints
+    """Entries in each level."""
+
+    @property
+    def average(self) -> Floats:
+        """Average ranks, from 1."""
+        return (np.cumsum(self.sizes) - (self.sizes - 1) / 2)[self.level]
+
+    @property
+    def tie_term(self) -> float:
+        """Σ(t³ − t) over the levels."""
+        sizes = self.sizes.astype(np.float64)
+        return float(np.sum(sizes**3 - sizes))
+
+
+def rank(values: Array) -> Ranks:
+    """Rank a vector."""
+    order = np.argsort(values)
+    ordered = values[order]
+    rises = np.zeros(values.size, np.int64)
+    np.not_equal(ordered[1:], ordered[:-1], out=rises[1:], casting="unsafe")
+    ordered_level = np.cumsum(rises)
+    level = np.empty_like(ordered_level)
+    level[order] = ordered_level
+    return Ranks(order, level, np.bincount(ordered_level))
+
+
+def stable_order(values: Array) -> Ints:
+    """Return a stable argsort. Two vectorised sorts beat NumPy's merge sort several times over."""
+    return np.sort(rank(values).level * values.size + np.arange(values.size)) % max(values.size, 1)
+
+
+def normal_p(excess: Array | float, variance: Array | float, *, two_sided: bool) -> Floats:
+    """Return the p of a rank statistic that lies `excess` above its mean, with a continuity correction."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if two_sided:
+            return np.minimum(1.0, 2 * ndtr((0.5 - np.abs(excess)) / np.sqrt(variance)))
+        return ndtr((0.5 - excess) / np.sqrt(variance))
+
+
+def rank_sum_variance(n_first: int, n_second: int, tie_term: Array | float) -> Array | float:
+    """Return the variance of Mann and Whitney's U."""
+    n = float(n_first + n_second)
+    return np.maximum(0.0, float(n_first) * n_second / 12 * (n + 1 - tie_term / (n * (n - 1))))
+
+
+def rank_sum_greater(first: Floats, second: Floats) -> float:
+    """Return the one-sided Mann-Whitney p that `first` exceeds `second`."""
+    ranks = rank(np.concatenate([first, second]))
+    excess = ranks.average[: first.size].sum() - first.size * (first.size + second.size + 1) / 2
+    return float(normal_p(excess, rank_sum_variance(first.size, second.size, ranks.tie_term), two_sided=False))
+
+
+@dataclass(frozen=True)
+class SignedRanks:
+    """Wilcoxon's signed-rank sums for each row of differences, zeros dropped."""
+
+    n: Ints
+    excess: Floats
+    """W₊ less its mean, which is (W₊ − W₋)/2."""
+    variance: Floats
+
+
+def signed_ranks(differences: Floats) -> SignedRanks:
+    """Rank each row by size and sum the ranks with their signs."""
+    ordered = np.take_along_axis(differences, np.argsort(np.abs(differences), axis=1), axis=1)
+    size = np.abs(ordered)
+    width = size.shape[1]
+    edges = np.ones((size.shape[0], width + 1), bool)
+    edges[:, 1:-1] = size[:, 1:] != size[:, :-1]
+    place = np.arange(width)
+    first = np.maximum.accumulate(np.where(edges[:, :-1], place, 0), axis=1)
+    last = np.minimum.accumulate(np.where(edges[:, 1:], place, width)[:, ::-1], axis=1)[:, ::-1]
+    n = np.count_nonzero(size, axis=1)
+    signed = np.sign(ordered) * ((first + last) / 2 + 1 - (width - n)[:, None])
+    return SignedRanks(n, signed.sum(axis=1) / 2, (signed**2).sum(axis=1) / 4)
+
+
+def adjust_fdr(p: Floats) -> Floats:
+    """Benjamini-Hochberg over the p-values that are not missing."""
+    known = np.flatnonzero(~np.isnan(p))
+    falling = known[np.argsort(p[known])[::-1]]
+    adjusted = np.full(p.shape, np.nan)
+    adjusted[falling] = np.minimum.accumulate(p[falling] * (known.size / np.arange(known.size, 0, -1)))
+    return adjusted

@@ -1,0 +1,155 @@
+"""Additive models of a response on one predictor, with donor weights and a donor intercept."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..arrays import Array, Floats
+from ..donors import Donors
+from ..errors import AnalysisError
+from ..jit import vector_kernel
+from .reml import CURVATURE, FREE, SLOPE, Ridge, fit_ridge
+from .spline import Cubics, thin_plate_basis
+
+_CELLS_PER_BLOCK = 4096
+
+
+@dataclass(frozen=True)
+class Model:
+    """What to fit."""
+
+    k: int | None = None
+    """The basis size, or None for the one with the lowest PRSS."""
+    k_max: int = 10
+    gamma: float = 1.5
+    shrink_slope: bool = False
+    min_donors: int = 3
+    rising: bool = False
+    """Whether the curve must not fall. Only P-splines can promise that."""
+
+    def sizes(self, n_distinct: int) -> range:
+        """Return the basis sizes to try."""
+        if n_distinct < 3:
+            raise AnalysisError(f"A curve needs at least 3 distinct values of its predictor; there are {n_distinct}.")
+        largest = max(3, min(self.k or self.k_max, n_distinct - 1))
+        return range(largest if self.k else 3, largest + 1)
+
+    def donor_terms(self, donors: Donors) -> int:
+        """Return how many donor intercepts the model has."""
+        return donors.count if donors.count >= self.min_donors else 0
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A fitted population curve: without the donor term, and at the covariates' means."""
+
+    cubics: Cubics
+    standard_error: Callable[[Floats], Floats]
+    k: int
+    rss: float
+    edf: float
+    covariate_effects: Floats
+    search: dict[str, Array]
+    """`k`, `prss` and `rss` of each size tried."""
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.cubics(x)[:, 0]
+
+
+class Smoother(Protocol):
+    """A way to fit a `Model`."""
+
+    def __call__(self, x: Floats, y: Floats, donors: Donors, model: Model, covariates: Floats | None = None) -> Curve:
+        """Fit y on x. Covariates are centred columns, and are not penalised."""
+
+
+def lowest_prss(prss: Floats) -> int:
+    """Return the position of the lowest PRSS. Gaps below the optimiser's noise go to the smaller basis."""
+    return int(np.argmax(prss <= prss.min() * (1 + 1e-7)))
+
+
+def fit_thin_plate(x: Floats, y: Floats, donors: Donors, model: Model, covariates: Floats | None = None) -> Curve:
+    """Fit a thin-plate regression spline by REML. One pass over the cells serves every basis size."""
+    distinct = np.unique(x)
+    sizes = model.sizes(distinct.size)
+    basis = thin_plate_basis(distinct, sizes[-1])
+    centre, scale = y.mean(), y.std() or 1.0
+    response = ((y - centre) / scale)[:, None]
+    others = response if covariates is None else np.hstack([covariates, response])
+    within, between = cross_products(lambda cells: basis.functions(x[cells]), others, donors)
+    n_functions = 2 + sizes[-1]
+
+    def fit_size(k: int) -> tuple[Floats, Ridge]:
+        columns = np.zeros((within.shape[0], k + others.shape[1]))
+        columns[0, 0] = columns[1, 1] = 1
+        columns[2 : 2 + k, 2:k] = basis.curved_columns(k)
+        columns[n_functions:, k:] = np.eye(others.shape[1])
+        penalised_by = np.full(columns.shape[1] - 1, FREE)
+        penalised_by[1] = SLOPE if model.shrink_slope else FREE
+        penalised_by[2:k] = CURVATURE
+        products = columns.T @ within @ columns, columns.T @ between @ columns
+        ridge = fit_ridge(*products, penalised_by, n=x.size, n_donors=model.donor_terms(donors), gamma=model.gamma)
+        return scale * columns[:n_functions, :-1], ridge
+
+    fits = [fit_size(k) for k in sizes]
+    rss = scale**2 * np.array([ridge.rss for _, ridge in fits])
+    prss = rss + scale**2 * np.array([ridge.curvature_penalty for _, ridge in fits])
+    best = lowest_prss(prss)
+    columns, ridge = fits[best]
+    weights = columns @ ridge.coefficients
+    weights[0] += centre
+
+    def standard_error(at: Floats) -> Floats:
+        rows = basis.functions(at) @ columns
+        return np.sqrt(np.maximum(np.sum(rows @ ridge.covariance * rows, axis=1), 0))
+
+    return Curve(
+        cubics=basis.functions.combine(weights),
+        standard_error=standard_error,
+        k=sizes[best],
+        rss=float(rss[best]),
+        edf=ridge.edf,
+        covariate_effects=scale * ridge.coefficients[sizes[best] :],
+        search={"k": np.array(sizes), "prss": prss, "rss": rss},
+    )
+
+
+def null_rss(y: Floats, donors: Donors, model: Model) -> float:
+    """Return the weighted RSS of the model with only an intercept and the donor term."""
+    response = (y - y.mean())[:, None]
+    within, between = cross_products(lambda cells: np.ones_like(response[cells]), response, donors)
+    return fit_ridge(within, between, np.array([FREE]), n=y.size, n_donors=model.donor_terms(donors), gamma=1).rss
+
+
+def cross_products(design: Callable[[slice], Floats], others: Floats, donors: Donors) -> tuple[Floats, Floats]:
+    """Split the weighted cross-products of [design, others] into their parts within and between donors.
+
+    The design comes a block of cells at a time, and its first column is the intercept.
+    """
+    width = design(slice(0)).shape[1] + others.shape[1]
+    total, means = np.zeros((width, width)), np.zeros((max(donors.count, 1), width))
+    for start in range(0, len(others), _CELLS_PER_BLOCK):
+        cells = slice(start, start + _CELLS_PER_BLOCK)
+        rows = _weigh(design(cells), others[cells], donors.weights[cells], donors.codes[cells], means)
+        total += rows.T @ rows
+    if not donors.count:
+        return total, np.zeros_like(total)
+    between = means.T @ means
+    within = total - between
+    within[0] = within[:, 0] = 0  # exactly, since a rounding error would outweigh a small θ
+    return within, between
+
+
+@vector_kernel
+def _weigh(design: Array, others: Array, weights: Array, codes: Array, means: Array) -> Array:
+    """Join the columns and scale each row by √weight, adding to the donors' means on the way."""
+    width = design.shape[1]
+    rows = np.empty((weights.size, means.shape[1]))
+    for i in range(weights.size):
+        root = np.sqrt(weights[i])
+        for j in range(means.shape[1]):
+            rows[i, j] = root * (design[i, j] if j < width else others[i, j - width])
+            means[codes[i], j] += root * rows[i, j]
+    return rows

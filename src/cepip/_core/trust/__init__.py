@@ -1,0 +1,1 @@
+"""The checks of trust, and the verdict that they add up to."""

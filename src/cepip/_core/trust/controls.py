@@ -1,0 +1,122 @@
+"""Control gene sets: how much the GOI explains of genes that are merely like its partners."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logit
+
+from ..arrays import Floats, Ints
+from ..blocks.matrix import Matrix, Tile, dense_batches
+from ..blocks.totals import Totals
+from ..errors import AnalysisError, check_number
+from ..partners.adjusted import depth_powers
+from ..ranks.order import stable_order
+from .verdict import MOSTLY
+
+
+@dataclass(frozen=True)
+class ControlSettings:
+    """The arguments of `tl.controls`."""
+
+    n_sets: int = 100
+    n_shuffles: int = 99
+    pool_size: int = 25
+    alpha: float = 0.05
+    min_de: float = 0.01
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha, 1e-6, 1)
+        check_number("n_sets", self.n_sets, np.ceil(1 / self.alpha - 1), whole=True)
+        check_number("n_shuffles", self.n_shuffles, np.ceil(1 / self.alpha - 1), whole=True)
+        check_number("pool_size", self.pool_size, 2, whole=True)
+        check_number("min_de", self.min_de, 0, 1)
+
+
+def matched_sets(totals: Totals, n_cells: int, partners: Ints, goi: Ints, settings: ControlSettings, seed: int) -> Ints:
+    """Draw sets × partners: for each partner, one of the genes nearest to it in mean expression and detection."""
+    mean, detected = totals.sums[0] / n_cells, totals.positive[0]
+    others = np.setdiff1d(np.flatnonzero(detected), np.append(partners, goi))
+    if others.size < (needed := settings.pool_size + partners.size):
+        raise AnalysisError(f"only {others.size} other genes are expressed, and matching needs {needed}")
+    features = np.column_stack([np.log(mean + 1e-9), logit((detected + 0.5) / (n_cells + 1))])
+    features /= features[others].std(axis=0) + 1e-12
+    rng = np.random.default_rng(seed)
+    sets: dict[frozenset[int], Ints] = {}
+    # With one or two partners, draws repeat, and counting them again would make p too small.
+    for _ in range(10):
+        places = rng.integers(settings.pool_size, size=(settings.n_sets, partners.size))
+        for genes in others[_draw_distinct(features[partners], features[others], places)]:
+            if len(sets) < settings.n_sets:
+                sets[frozenset(genes.tolist())] = genes
+        if len(sets) == settings.n_sets:
+            break
+    if 1 / (1 + len(sets)) > settings.alpha:
+        raise AnalysisError(f"{len(sets)} distinct sets cannot give a p of {settings.alpha}; raise `pool_size`")
+    return np.array(list(sets.values()))
+
+
+def _draw_distinct(partners: Floats, others: Floats, places: Ints) -> Ints:
+    """For each set and partner, take the gene at a given place among the nearest that the set does not yet hold."""
+    drawn, taken = np.empty_like(places), np.zeros((len(places), len(others)), bool)
+    for number, features in enumerate(partners):
+        nearest = stable_order(np.hypot(*(others - features).T))
+        width = 2 * (1 + places[:, number].max())
+        while not (reached := np.cumsum(~taken[:, nearest[:width]], axis=1) > places[:, number, None])[:, -1].all():
+            width *= 4
+        drawn[:, number] = nearest[reached.argmax(axis=1)]
+        taken[np.arange(len(places)), drawn[:, number]] = True
+    return drawn
+
+
+def depth_terms(depth: Floats, covariates: Floats) -> Floats:
+    """Return the powers of log depth, up to the cube, that the covariates do not already hold."""
+    held = np.column_stack([np.ones(depth.size), covariates])
+    for power in depth_powers(depth).T:
+        rest = power - held @ np.linalg.lstsq(held, power)[0]
+        if rest.std() > 1e-6 * power.std() > 0:
+            held = np.column_stack([held, rest])
+    return held[:, 1 + covariates.shape[1] :]
+
+
+def set_means(matrix: Matrix, sets: list[Ints]) -> Iterator[Floats]:
+    """Yield the sets' composites as sets × cells, as many at a time as one pass can hold."""
+    for batch in dense_batches(np.full(len(sets), matrix.shape[0])):
+        genes, rows = np.unique(np.concatenate(sets[batch]), return_inverse=True)
+        sizes = np.array([members.size for members in sets[batch]])
+        shares = sparse.csr_array((np.repeat(1 / sizes, sizes), (rows, np.repeat(np.arange(sizes.size), sizes))))
+        means = np.zeros((sizes.size, matrix.shape[0]))
+        for cells, part in matrix.take_genes(genes).map(partial(_tile_means, shares)):
+            means[:, cells] += part.T
+        yield means
+
+
+def _tile_means(shares: sparse.csr_array, tile: Tile) -> tuple[slice, Floats]:
+    return tile.cells, (tile.values @ shares[tile.genes]).toarray()
+
+
+def share_explained(y: Floats, codes: Ints) -> float:
+    """Return the share of y's variance that lies between levels, less what chance gives. −1 counts as a level."""
+    sizes = np.bincount(codes + 1)
+    within = np.sum((y - (np.bincount(codes + 1, y) / np.maximum(sizes, 1))[codes + 1]) ** 2)
+    free = y.size - np.count_nonzero(sizes)
+    return float(1 - within / free / y.var(ddof=1)) if free else 0.0
+
+
+def closest_grouping(y: Floats, groupings: Mapping[str, Ints]) -> tuple[str, float]:
+    """Return the grouping that y follows most, and the share of y that it explains.
+
+    Donors hold whatever their condition or batch explains, so of groupings that do as well, the coarsest is named.
+    """
+    shares = {name: share_explained(y, codes) for name, codes in groupings.items()}
+    best = max(shares.values())
+    near = [name for name, share in shares.items() if share >= min(max(0.9 * best, MOSTLY * (best >= MOSTLY)), best)]
+    closest = min(near, key=lambda name: (np.unique(groupings[name]).size, -shares[name]))
+    return closest, shares[closest]
+
+
+def empirical_p(observed: float, null: Floats) -> float:
+    """Return the share of a null's draws, the observed one among them, that are at least as great."""
+    return (1 + np.count_nonzero(null >= observed)) / (1 + null.size) if null.size else np.nan

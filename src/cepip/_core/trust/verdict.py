@@ -1,0 +1,76 @@
+"""The verdict: how far an analysis can be trusted, in a few sentences."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ..steps.run import OK
+
+MOSTLY = 0.5
+_WEAK = 0.1
+_NOTABLE = 0.05
+"""Depth is named as the cause only if it takes a DE from above this to below it."""
+
+Finding = Literal[
+    "real", "depth", "like matched genes", "like chosen genes", "too weak", "not adjusted", "not compared"
+]
+
+FINDINGS: dict[Finding | None, str] = {
+    "real": "The relation is stronger than with matched genes, and remains after adjusting for depth. Choosing the "
+    "best genes by chance would not give it.",
+    "depth": "Little of the relation is left after adjusting for depth.",
+    "like matched genes": "The relation is no stronger than with matched genes.",
+    "like chosen genes": "The relation beats matched genes, but choosing the best genes by chance would give as much. "
+    "It is credible only if the partners were chosen on other data.",
+    "too weak": "The relation is too slight to count as real.",
+    "not adjusted": "The relation could not be adjusted for depth.",
+    "not compared": "The relation remains after adjusting for depth, but could not be compared with other genes.",
+    None: "The relation has not been checked against chance, matched genes or depth.",
+}
+
+
+def judge(*, de: float, de_adjusted: float, matched_p: float, choice_p: float, alpha: float, min_de: float) -> Finding:
+    """Name the first reason that the controls give to doubt a relation. A control that could not run is NaN."""
+    if de_adjusted != de_adjusted:
+        return "not adjusted"
+    if matched_p <= alpha and choice_p <= alpha and de_adjusted >= min_de:
+        return "real"
+    if de >= _NOTABLE and de_adjusted < min(_NOTABLE, de / 2):
+        return "depth"
+    if matched_p > alpha:
+        return "like matched genes"
+    if choice_p > alpha:
+        return "like chosen genes"
+    return "too weak" if de_adjusted < min_de else "not compared"
+
+
+def verdict(goi: str, summary: Mapping[str, Any]) -> str:
+    """Put together what the steps so far have found. `summary` holds a subset's values that are known."""
+    if "de" not in summary:
+        return f"Not analysed: {summary['status']}"
+    said = [FINDINGS[summary.get("controls_finding")]]
+    de, adjusted = max(summary["de"], 0), max(summary.get("controls_de_depth_adjusted", summary["de"]), 0)
+    if min(de, adjusted) < _WEAK:
+        rest = f", and {_percent(adjusted)} after adjusting for depth" * (_percent(adjusted) != _percent(de))
+        said.append(f"It is weak: over all cells, {goi} explains {_percent(de)} of the partners' variation{rest}.")
+    if summary.get("controls_grouping_share", 0) >= MOSTLY:
+        said.append(
+            f"But {summary['controls_grouping']} alone explains {summary['controls_grouping_share']:.0%} of the "
+            "partners' variation: the cells are a mixture, and the two states may only tell its parts apart."
+        )
+    if summary.get("ip_in_gap"):
+        said.append(
+            f"The split is on/off: the inflection point lies in the gap between zero and the least value of {goi}, "
+            "where there are no cells."
+        )
+    if summary.get("ip_boot_cell_share", 0) > MOSTLY:
+        said.append(
+            f"The inflection point is loose: its bootstrap interval holds {summary['ip_boot_cell_share']:.0%} of the "
+            "cells."
+        )
+    if summary["status"] != OK:
+        said.append("The run stopped early." if "ip_x" in summary else "There is no inflection point.")
+    return " ".join(said)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"

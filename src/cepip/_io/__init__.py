@@ -1,1 +1,0 @@
-"""The one place that reads and writes AnnData."""

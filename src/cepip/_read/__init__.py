@@ -1,0 +1,1 @@
+"""Reading users' data: values, cells, covariates and donor tables."""
