@@ -2,6 +2,8 @@
 
 from importlib.metadata import version as installed
 
+from cepip._docs import METHOD_SECTIONS
+
 project = "cepip"
 author = "The cepip developers"
 release = installed("cepip")
@@ -12,7 +14,10 @@ default_role = "literal"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
 napoleon_use_rtype = False
-napoleon_custom_sections = [("Returns", "notes_style")]  # they describe slots in prose, not a type
+napoleon_custom_sections = [
+    ("Returns", "notes_style"),  # they describe slots in prose, not a type
+    *((heading, "params_style") for heading in METHOD_SECTIONS.values()),
+]
 myst_enable_extensions = ["dollarmath", "deflist"]
 myst_heading_anchors = 2
 nb_execution_mode = "force"

@@ -2,7 +2,7 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -77,6 +77,7 @@ SHARED = {
     "seed": "The seed of the folds, which are dealt as in R.",
     "alpha": "The level of the gate's Wilcoxon test.",
     "search": '`"fast"`, or `"exhaustive"` to evaluate every removal in turn, which is quadratic in cells.',
+    "level": "The confidence level of the intervals.",
     # CS-CORE
     "adjust": 'Which of the `"mean"`, `"var"` and `"covar"` regressions take the covariates.',
     "covariate_level": 'Covariates act on expression (`"z"`) or directly on the counts (`"x"`).',
@@ -90,16 +91,51 @@ SHARED = {
 }
 
 
-def documented(**own: str) -> Callable[[F], F]:
+PARTNER_SEARCH = {
+    "partners": "Genes or numeric `.obs` columns, whose mean is the composite. `None` screens for them: with the\n"
+    'published rank thresholds if three genes pass those, and otherwise by evidence, as `method="adjusted"` of\n'
+    ":func:`screen` does.",
+    "rs": "The least Spearman correlation of a partner. Giving it, or `tau`, asks for the rank screen alone, where\n"
+    "the two default to 0.6 and 0.5.",
+    "depth_key": LOG_DEPTH,
+}
+
+CSCORE = {
+    "genes": "The genes. By default, the `n_genes` with the most counts.",
+    "n_genes": "How many genes are taken by default.",
+    "method": '`"robust"`, whose test is calibrated, or `"published"`, which is the R package\'s.',
+    "min_counts": "Genes with fewer counts in all are flagged as rare.",
+}
+
+METHOD_SECTIONS = {
+    "groupby": "Cells",
+    "layer": "Values",
+    "n_partners": "Finding partners",
+    "k": "The curve",
+    "ip_k": "The inflection point",
+    "skcs": "The core and the Module",
+    "rng": "Running and storing",
+}
+"""The headings of `tl.cepip`'s arguments, by the first argument under each."""
+
+
+def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Callable[[F], F]:
     """Write a function's Parameters section from its signature, `SHARED` and its own descriptions."""
 
     def decorate(func: F) -> F:
         if func.__doc__:  # python -OO strips docstrings
-            code, known = func.__code__, SHARED | own
-            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-            entries = [f"{name}\n{textwrap.indent(known[name], '    ')}" for name in names]
+            code, known, lines = func.__code__, SHARED | own, ["", "Parameters", "----------"]
+            for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+                if sections and name in sections:
+                    lines += ["", sections[name], "-" * len(sections[name])]
+                lines.append(f"{name}\n{textwrap.indent(known[name], '    ')}")
             head, heading, tail = inspect.cleandoc(func.__doc__).partition("\n\nReturns\n-------")
-            func.__doc__ = "\n".join([head, "", "Parameters", "----------", *entries]) + heading + tail
+            func.__doc__ = "\n".join([head, *lines]) + heading + tail
         return func
 
     return decorate
+
+
+def public_functions(namespace: Mapping[str, object]) -> list[str]:
+    """Return the `__all__` of a package that has imported its modules' functions."""
+    return sorted(name for name, value in namespace.items() if inspect.isfunction(value) and value is not public_functions)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from .._core.errors import CepipWarning, InputError
-from .messages import for_the_shell
+from .messages import Flags, one_line
 from .parser import build_parser
 
 
@@ -15,12 +15,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gives one line and the status 2."""
     options = build_parser().parse_args(argv)
     try:
-        with _logging_to_stderr(quiet=options.quiet):
+        with _logging_to_stderr(quiet=options.quiet), Flags().in_use():
             from . import commands  # slow to import, and `--help` does not need it
 
             return getattr(commands, options.command)(options)
     except (InputError, OSError) as error:
-        print(f"cepip: error: {for_the_shell(str(error))}", file=sys.stderr)
+        print(f"cepip: error: {one_line(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -37,7 +37,7 @@ def _logging_to_stderr(*, quiet: bool) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # other libraries' are for programmers
             warnings.simplefilter("default", CepipWarning)
-            warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", for_the_shell(str(message)))
+            warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", one_line(message))
             yield
     finally:
         logger.removeHandler(handler)

@@ -17,9 +17,9 @@ from .._report.folder import our_files
 from .._report.prose import verdict
 from .._store.stored import Stored
 from .files import read_file, write_file
-from .messages import for_the_shell
+from .messages import Flags, one_line
 from .normalise import add_normalised_layer
-from .parser import METHOD_OPTIONS
+from .parser import ASSOCIATION_FLAGS, METHOD_OPTIONS
 
 _ANNOTATED = "05_annotated.h5ad"
 
@@ -63,8 +63,8 @@ def run(options: Namespace) -> int:
     if options.donor_key:
         tl.donor_shares(adata)
     if options.outcomes:
-        covariates = options.donor_covariates
-        tl.associate(adata, options.outcomes, covariates=covariates, donor_table=table, min_donors=options.min_donors)
+        with Flags(ASSOCIATION_FLAGS).in_use():
+            tl.associate(adata, options.outcomes, covariates=options.donor_covariates, donor_table=table, min_donors=options.min_donors)
     if options.deg:
         tl.deg(adata, unit=options.deg, n_jobs=options.n_jobs)
     notes = run_cheap_checks(adata, "cepip", options.n_jobs) if options.checks else []
@@ -92,7 +92,7 @@ def _report(
     path = save_with(adata, options.out, figures=options.figures, notes=notes, extra_files=files)
     stored = Stored(adata, "cepip")
     for subset in stored.subsets:
-        print(f"{subset}: " * (stored.params["groupby"] is not None) + for_the_shell(verdict(stored, subset)))
+        print(f"{subset}: " * (stored.params["groupby"] is not None) + one_line(verdict(stored, subset)))
     print(f"Report: {path}")
     return 0
 
@@ -108,7 +108,7 @@ def reproduce(options: Namespace) -> int:
     else:
         check = prostate.reproduce_prostate(options.data, options.out, figures=options.figures)
         failing = [compare.DIFFERENT, compare.NOT_RUN]
-    for (status, note), count in check.value_counts(["status", "note"]).items():
+    for status, note, count in check.value_counts(["status", "note"]).reset_index().to_numpy():
         print(f"{count:4} {status}{f': {note}' if note else ''}")
     print(f"Check table: {output.save_check(check, options.out)}")
-    return int((check["status"].isin(failing) & ~check["note"].str.startswith("agrees")).any())
+    return int((check["status"].isin(failing) & ~check["explained"]).any())

@@ -1,30 +1,32 @@
 """The library's messages, as the command line gives them."""
 
-import re
+from collections.abc import Mapping
 
+from .._core.errors import Spelling
 from .parser import FLAGS
 
+_ON_BY_DEFAULT = {"check_values", "cmrf", "skcs"}
 
-def for_the_shell(message: str) -> str:
-    """Put a message on one line, with flags in place of Python's arguments."""
 
-    def as_flag(match: re.Match[str]) -> str:
-        name, value = match[1], (match[2] or "").strip("'\"")
-        if value == "False":
-            return (
-                f"--no-{name.replace('_', '-')}"
-                if name in {"check_values", "cmrf", "skcs"}
-                else f"no {FLAGS.get(name, name)}"
-            )
-        return f"{FLAGS[name]} {value}".removesuffix(" True").strip() if name in FLAGS else match[0]
+class Flags(Spelling):
+    """Names flags in place of Python's arguments. A step whose arguments have other flags gives its `own`."""
 
-    def as_flags(call: re.Match[str]) -> str:
-        if call[1].startswith("["):
-            return "--partners " + " ".join(re.findall(r"'([^']*)'", call[1]))
-        return re.sub(r"(\w+)=([^,]+),?", as_flag, call[1])
+    def __init__(self, own: Mapping[str, str] | None = None) -> None:
+        self.flags = {**FLAGS, **(own or {})}
 
-    message = re.sub(r"call `cepip\.tl\.cepip", "add `cepip.tl.cepip", message)
-    message = re.sub(r"`cepip\.tl\.cepip\(adata, '[^']*', (.*?)\)`", as_flags, message)
-    message = re.sub(r"Run `sc\.pp\.normalize_total.*? first", "Pass --normalize", message)
-    message = re.sub(r"`(\w+)(?:=([^`,]*))?`", as_flag, message)
-    return re.sub(r"\s*\n\s*", "; ", message.replace(":\n", ": "))
+    def argument(self, name: str, value: object) -> str:
+        if name in _ON_BY_DEFAULT and value is False:
+            return f"--no-{name.replace('_', '-')}"
+        if name not in self.flags:
+            return super().argument(name, value)
+        if value is None or value is False:
+            return f"no {self.flags[name]}"
+        return self.flags[name] if value is ... or value is True else f"{self.flags[name]} {value}"
+
+    def normalising(self) -> str:
+        return "Pass --normalize."
+
+
+def one_line(message: object) -> str:
+    """Join the lines of a message."""
+    return " ".join(line.strip() for line in str(message).splitlines())

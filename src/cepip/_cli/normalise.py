@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.errors import InputError
+from .._core.errors import arg, InputError
 from .._read.expression import Expression
 from .._read.population import read_numeric
 
@@ -17,7 +17,7 @@ def add_normalised_layer(expression: Expression, depth_key: str | None) -> str:
     """Add log1p of the counts per 10,000 as a layer, and return its name."""
     adata: AnnData = expression.adata
     if _LAYER in adata.layers and "cepip" not in adata.uns:
-        raise InputError(f"The layer {_LAYER!r} would be replaced. Analyse it with `layer={_LAYER!r}`, or rename it.")
+        raise InputError(f"The layer {_LAYER!r} would be replaced. Analyse it with {arg('layer', _LAYER)}, or rename it.")
     cells = np.arange(adata.n_obs)
     depth, doubts = expression.depth(cells)
     if depth_key is not None:

@@ -47,9 +47,15 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
 
 FLAGS = {
     name: f"--{name.replace('_', '-')}"
-    for name in (*METHOD_OPTIONS, "goi", "outcomes", "donor_table", "min_donors", "depth_key")
+    for name in (*METHOD_OPTIONS, "goi", "depth_key")
 }
-FLAGS["folder"] = "--data"
+FLAGS |= {"folder": "--data", "unit": "--deg"}
+ASSOCIATION_FLAGS = {
+    "outcomes": "--outcomes",
+    "covariates": "--donor-covariates",
+    "donor_table": "--donor-table",
+    "min_donors": "--min-donors",
+}
 
 
 class _Parser(argparse.ArgumentParser):

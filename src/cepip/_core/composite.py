@@ -1,8 +1,12 @@
 """The composite, and the cells that it is analysed in."""
 
+from typing import Literal
+
 import numpy as np
 
 from .arrays import Array, Bools, Floats, Ints
+
+Direction = Literal["positive", "negative"]
 
 
 def composite(partners: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,8 @@ from .parallel import thread_map
 from .ranks.columns import rank_sums
 from .ranks.order import adjust_fdr, normal_p, rank_sum_variance, signed_ranks
 
+Unit = Literal["donor", "cell"]
+
 CONTRASTS = ("PostIP_vs_PreIP", "NMPost_vs_NMPre", "PostIP_vs_NMPost", "PreIP_vs_NMPre")
 
 
@@ -22,7 +25,7 @@ CONTRASTS = ("PostIP_vs_PreIP", "NMPost_vs_NMPre", "PostIP_vs_NMPost", "PreIP_vs
 class DegSettings:
     """The thresholds of `tl.deg`."""
 
-    unit: str = "donor"
+    unit: Unit = "donor"
     min_cells: int = 10
     min_pct: float = 0.05
     min_cells_donor: int = 3
@@ -32,7 +35,7 @@ class DegSettings:
     lfc: float = 0.25
 
     def __post_init__(self) -> None:
-        check_choice("unit", self.unit, ("donor", "cell"))
+        check_choice("unit", self.unit, Unit)
         for name in ("min_cells", "min_cells_donor", "min_donors"):
             check_number(name, getattr(self, name), 1, whole=True)
         for name in ("min_pct", "min_pct_donors", "fdr"):

@@ -1,8 +1,22 @@
-"""The package's errors and warnings."""
+"""The package's errors, warnings and statuses, and how their messages name arguments."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from numbers import Integral, Real
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
+
+Code = Literal["ok", "stopped", "no_partners", "no_ip"]
+
+
+class Status(NamedTuple):
+    """How a step ended. Programs go by the code; the message is for people."""
+
+    code: Code
+    message: str
+
+
+OK = Status("ok", "ok")
 
 
 class InputError(ValueError):
@@ -16,7 +30,14 @@ class MissingError(InputError, KeyError):
 
 
 class AnalysisError(InputError):
-    """These cells cannot be analysed. Under `groupby`, the message becomes the level's status."""
+    """These cells cannot be analysed. Under `groupby`, that becomes the level's status."""
+
+    code: ClassVar[Code] = "stopped"
+
+    @property
+    def status(self) -> Status:
+        """The error as a status."""
+        return Status(self.code, str(self))
 
 
 class CepipWarning(UserWarning):
@@ -31,6 +52,37 @@ class ConvergenceWarning(CepipWarning):
     """An iteration stopped at its limit."""
 
 
+class Spelling:
+    """How messages refer to what the user can change. This is Python's way; the command line has its own."""
+
+    current: ClassVar["Spelling"]
+
+    def argument(self, name: str, value: object) -> str:
+        """Name an argument, with its value unless that is `...`."""
+        return f"`{name}`" if value is ... else f"`{name}={value!r}`"
+
+    def normalising(self) -> str:
+        """Say how to turn counts into log values."""
+        return "Run `sc.pp.normalize_total(adata, target_sum=1e4)` and `sc.pp.log1p(adata)` first."
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Spell every message of the process in this way for a while."""
+        before, Spelling.current = Spelling.current, self
+        try:
+            yield
+        finally:
+            Spelling.current = before
+
+
+Spelling.current = Spelling()
+
+
+def arg(name: str, value: object = ...) -> str:
+    """Name an argument in a message."""
+    return Spelling.current.argument(name, value)
+
+
 def listing(names: Iterable[object], limit: int = 8) -> str:
     """Quote the first few names for a message."""
     remaining = iter(names)
@@ -39,10 +91,11 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
     return f"{text} and {more} more" if more else text
 
 
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    """Refuse a value that is not among the choices."""
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"`{name}={value!r}` is not an option. Choose from {listing(choices, 20)}.")
+def check_choice(name: str, value: object, choices: Collection[str] | Any) -> None:
+    """Refuse a value that is not among some choices, or not of a `Literal` type."""
+    allowed = get_args(choices) or choices
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(f"{arg(name, value)} is not an option. Choose from {listing(allowed, 20)}.")
 
 
 def check_number(
@@ -52,4 +105,4 @@ def check_number(
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high):  # type: ignore[operator]
         bounds = f"of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
-        raise InputError(f"`{name}={value!r}` must be a {'whole ' * whole}number {bounds}.")
+        raise InputError(f"{arg(name, value)} must be a {'whole ' * whole}number {bounds}.")

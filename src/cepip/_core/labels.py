@@ -1,10 +1,8 @@
 """The method's labels, in the order of their codes, with their colours. A code of −1 is a missing label."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from .arrays import Array, Bools, Ints
+from .arrays import Bools, Ints
 
 AMBER, NAVY, GREEN, RED = "#E69F00", "#1B3A8C", "#009E73", "#D94F4F"
 PURPLE, TAN, GREY = "#7C3AED", "#8B6914", "#BDBDBD"
@@ -36,10 +34,8 @@ def core_groups(ip_side: Ints, core: Bools, core_trep: Bools) -> Ints:
     return np.where(core | (ip_side < 0), four_groups(ip_side, core_trep), NON_SELECTED).astype(np.int8)
 
 
-def final_groups(cells: Mapping[str, Array], *, uses_cmrf: bool) -> Ints | None:
+def final_groups(ip_side: Ints | None, trep: Bools, cell_class: Ints | None, *, uses_cmrf: bool) -> Ints | None:
     """Return the codes of `group`, if they are known. Where CMRF was not asked for, TREP stands in for the Module."""
-    if "ip_side" not in cells or (uses_cmrf and "cell_class" not in cells):
-        return None
-    if uses_cmrf:
-        return np.where(cells["cell_class"] < 0, -1, four_groups(cells["ip_side"], cells["in_module"]))
-    return four_groups(cells["ip_side"], cells.get("ip_trep", cells["trep"]))
+    if ip_side is None or not uses_cmrf:
+        return None if ip_side is None else four_groups(ip_side, trep)
+    return None if cell_class is None else np.where(cell_class < 0, -1, four_groups(ip_side, cell_class >= RECOVERED))

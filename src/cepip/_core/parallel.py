@@ -3,14 +3,15 @@
 import os
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from .errors import InputError, check_number
+from tqdm import tqdm
+
+from .errors import arg, InputError, check_number
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,7 +25,7 @@ def thread_count(n_jobs: int | None) -> int:
         n_jobs = sys.modules["scanpy"].settings.n_jobs if "scanpy" in sys.modules else 1
     check_number("n_jobs", n_jobs, whole=True)
     if n_jobs == 0:
-        raise InputError("`n_jobs=0` runs nothing. Pass a number of threads, or -1 for all cores.")
+        raise InputError(f"{arg('n_jobs', 0)} runs nothing. Pass a number of threads, or -1 for all cores.")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
 
@@ -110,12 +111,5 @@ def _call_alone(func: Callable[..., R], item: object) -> R:
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """Pass items through, with a bar once the work has taken a few seconds."""
-    remaining = iter(items)
-    start = time.monotonic()
-    for done, item in enumerate(remaining, 1):
-        yield item
-        is_slow = time.monotonic() - start > _SECONDS_BEFORE_BAR
-        if is_slow and done != total and threading.current_thread() is threading.main_thread():
-            from tqdm import tqdm
-
-            yield from tqdm(remaining, desc=label, total=total, initial=done, leave=False)
+    is_main = threading.current_thread() is threading.main_thread()
+    return iter(tqdm(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR) if is_main else items)

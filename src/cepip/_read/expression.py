@@ -12,8 +12,8 @@ from anndata import AnnData
 from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import COUNTS, EMPTY, LOG, SCALED, Scale
-from .._core.blocks.totals import cell_totals
-from .._core.errors import CepipWarning, InputError, MissingError, listing
+from .._core.blocks.totals import cell_totals, set_means
+from .._core.errors import arg, CepipWarning, InputError, MissingError, Spelling, listing
 from .._core.memory import check_fits
 from .frames import as_mask, as_names, column, did_you_mean, in_memory, is_numeric
 from .population import read_numeric
@@ -42,12 +42,12 @@ class Expression:
 
     def __post_init__(self) -> None:
         if self.layer is not None and self.use_raw:
-            raise InputError(f"`layer={self.layer!r}` and `use_raw=True` name two sources. Pass one of them.")
+            raise InputError(f"{arg('layer', self.layer)} and {arg('use_raw', True)} name two sources. Pass one of them.")
         if self.use_raw and self.adata.raw is None:
-            raise MissingError("`use_raw=True`, but there is no `.raw`. Pass `use_raw=False`.")
+            raise MissingError(f"{arg('use_raw', True)}, but there is no `.raw`. Pass {arg('use_raw', False)}.")
         if self.layer is not None and self.layer not in self.adata.layers:
             layers = listing(name for name in self.adata.layers if name is not None) or "none"
-            raise MissingError(f"There is no `layer={self.layer!r}`. The layers are: {layers}.")
+            raise MissingError(f"There is no {arg('layer', self.layer)}. The layers are: {layers}.")
 
     @property
     def params(self) -> dict[str, Any]:
@@ -66,13 +66,9 @@ class Expression:
 
     @property
     def _argument(self) -> str:
-        return (
-            "use_raw=True"
-            if self.use_raw
-            else "layer=None, use_raw=False"
-            if self.layer is None
-            else f"layer={self.layer!r}"
-        )
+        if self.use_raw or self.layer is not None:
+            return arg("use_raw", True) if self.use_raw else arg("layer", self.layer)
+        return f"{arg('layer', None)} and {arg('use_raw', False)}"
 
     @property
     def _var(self) -> Any:
@@ -85,7 +81,7 @@ class Expression:
             self.adata.raw.X if self.use_raw else self.adata.X if self.layer is None else self.adata.layers[self.layer]
         )
         if stored is None:
-            raise MissingError("`.X` is empty. Name the source with `layer=` or `use_raw=True`.")
+            raise MissingError(f"`.X` is empty. Name the source with {arg('layer')} or {arg('use_raw', True)}.")
         return open_matrix(stored, self.n_threads, self.slab_scale)
 
     @cached_property
@@ -118,14 +114,14 @@ class Expression:
         for name, position in zip(names, positions, strict=True):
             if name in repeated:
                 raise InputError(
-                    f"`{argument}`: more than one gene of {self.slot} is named {name!r}. Make the names unique, "
+                    f"{arg(argument)}: more than one gene of {self.slot} is named {name!r}. Make the names unique, "
                     f"or choose by their order: {listing(self.labels[self.names == name])}."
                 )
             if position != IN_OBS and name in in_obs:
-                raise InputError(f"`{argument}`: {name!r} is both a gene and a column of `.obs`. Rename the column.")
+                raise InputError(f"{arg(argument)}: {name!r} is both a gene and a column of `.obs`. Rename the column.")
         if unknown := [name for name, at in zip(names, positions, strict=True) if at == IN_OBS and name not in in_obs]:
             hint = self._where_else(unknown[0]) or did_you_mean(unknown[0], [*self.names, *in_obs])
-            raise MissingError(f"`{argument}`: {listing(unknown)} not found among the genes of {self.slot}.{hint}")
+            raise MissingError(f"{arg(argument)}: {listing(unknown)} not found among the genes of {self.slot}.{hint}")
         return positions
 
     def allowed(self, exclude: Exclude) -> Bools:
@@ -135,7 +131,7 @@ class Expression:
             return ~as_mask(column(self._var, exclude, "exclude", where), "exclude")
         if exclude is not None and np.asarray(exclude).dtype == bool:
             if np.shape(exclude) != self.names.shape:
-                raise InputError(f"`exclude` has {np.size(exclude)} values, but there are {self.names.size} genes.")
+                raise InputError(f"{arg('exclude')} has {np.size(exclude)} values, but there are {self.names.size} genes.")
             return ~np.asarray(exclude)
         names = as_names(exclude, "exclude", repeats=True)
         known = {*self.names, *self.labels} if names else set()
@@ -145,17 +141,17 @@ class Expression:
     def _where_else(self, name: str) -> str:
         var = in_memory(self._var)
         if self.gene_symbols is not None and name in var.index:
-            return f" {name!r} is in `var_names`: leave out `gene_symbols`."
+            return f" {name!r} is in `var_names`: leave out {arg('gene_symbols')}."
         for label, values in var.select_dtypes(exclude=["number", "bool"]).items():
             if values.isin([name]).any() and 2 * values.nunique() > values.count():
-                return f" {name!r} is in a column of `.var`: pass `gene_symbols={label!r}`."
+                return f" {name!r} is in a column of `.var`: pass {arg('gene_symbols', label)}."
         if not self.use_raw and self.adata.raw is not None and name in self.adata.raw.var_names:
-            return f" {name!r} is in `.raw`: pass `use_raw=True`."
+            return f" {name!r} is in `.raw`: pass {arg('use_raw', True)}."
         return ""
 
     def read(self, names: Sequence[str], positions: Ints, cells: Ints) -> tuple[Floats, Scale]:
         """Read located genes and `.obs` columns as names × cells, and say what the genes' values look like."""
-        check_fits(16 * len(names) * cells.size, f"Reading {len(names)} genes", "Use fewer genes, or `mask_obs`.")
+        check_fits(16 * len(names) * cells.size, f"Reading {len(names)} genes", f"Use fewer genes, or {arg('mask_obs')}.")
         values, scale = np.empty((len(names), cells.size)), Scale()
         is_gene = positions != IN_OBS
         if is_gene.any():
@@ -168,34 +164,40 @@ class Expression:
             bad = ~np.isfinite(values)
             raise InputError(
                 f"{listing(np.array(names)[bad.any(axis=1)])} in {self.slot}: NaN or infinity in "
-                f"{bad.any(axis=0).sum()} cells. Leave them out with `mask_obs`."
+                f"{bad.any(axis=0).sum()} cells. Leave them out with {arg('mask_obs')}."
             )
         return values, scale
+
+    def means(self, sets: Sequence[tuple[str, ...]], cells: Ints) -> dict[tuple[str, ...], Floats]:
+        """Read the mean of each set in one pass, leaving out those that are not made of this source's genes."""
+        positions = {names: self.labels.get_indexer(pd.Index(names, dtype=object)) for names in sets}
+        known = {names: at for names, at in positions.items() if at.size and IN_OBS not in at}
+        batches = set_means(self.matrix.take_cells(cells), list(known.values()))
+        return dict(zip(known, (means for batch in batches for means in batch), strict=True))
 
     def check(self, scale: Scale, *, needs: str = LOG, allow_scaled: bool = False) -> tuple[Warning, ...]:
         """Refuse values of the wrong kind, naming the slots that look right. Returns any warning."""
         if scale.n_not_finite:
             raise InputError(
                 f"{self.slot} holds {scale.n_not_finite} values that are NaN or infinite. "
-                "Leave their cells out with `mask_obs`, from the first step on."
+                f"Leave their cells out with {arg('mask_obs')}, from the first step on."
             )
         if not self.check_values or scale.kind in {needs, EMPTY}:
             return ()
         found = "non-integer values" if needs == COUNTS and scale.kind != SCALED else scale.kind
         found += " (negative entries)" * (scale.kind == SCALED)
         if right := [
-            f"{other.slot} (pass `{other._argument}`)" for other in self._others() if other._glance() == needs
+            f"{other.slot} (pass {other._argument})" for other in self._others() if other._glance() == needs
         ]:
             fix = f"These look right: {', '.join(right)}."
         elif needs == LOG and scale.kind != SCALED:
-            steps = "`sc.pp.normalize_total(adata, target_sum=1e4)` and " * (scale.kind == COUNTS)
-            fix = f"Run {steps}`sc.pp.log1p(adata)` first."
+            fix = Spelling.current.normalising() if scale.kind == COUNTS else "Run `sc.pp.log1p(adata)` first."
         else:
-            fix = f"No slot of this object looks like {needs}: put them in a layer and pass `layer=`."
+            fix = f"No slot of this object looks like {needs}: put them in a layer and pass {arg('layer')}."
         message = f"{self.slot} seems to hold {found}, where {needs} are expected. {fix}"
         if allow_scaled and scale.kind == SCALED:
             return (CepipWarning(message),)
-        raise InputError(f"{message} `check_values=False` skips this check.")
+        raise InputError(f"{message} {arg('check_values', False)} skips this check.")
 
     def depth(self, cells: Ints) -> tuple[Floats, tuple[Warning, ...]]:
         """Add up each cell's counts. Also warns if `.obs` shows that the matrix has lost many of them."""
@@ -206,7 +208,7 @@ class Expression:
             if is_numeric(totals) and depth.sum() < 0.8 * totals.sum():
                 message = (
                     f"The genes of {self.slot} hold only {depth.sum() / totals.sum():.0%} of `.obs[{name!r}]`, so "
-                    f"their sum may be a poor depth. If genes were filtered out, pass `depth_key={name!r}`."
+                    f"their sum may be a poor depth. If genes were filtered out, pass {arg('depth_key', name)}."
                 )
                 return depth, (CepipWarning(message),)
         return depth, ()

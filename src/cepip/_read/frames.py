@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.errors import InputError, MissingError, listing
+from .._core.errors import arg, InputError, MissingError, listing
 
 
 def in_memory(value: Any) -> Any:
@@ -22,13 +22,13 @@ def in_memory(value: Any) -> Any:
 def column(frame: Any, name: str, argument: str, where: str = ".obs") -> pd.Series:
     """Return a column, or say which names come close."""
     if not isinstance(name, str):
-        raise InputError(f"`{argument}` takes the name of a column of `{where}`, not a {type(name).__name__}.")
+        raise InputError(f"{arg(argument)} takes the name of a column of `{where}`, not a {type(name).__name__}.")
     if name not in frame.columns:
         hint = did_you_mean(name, frame.columns) or f" Its columns are: {listing(frame.columns, 12) or 'none'}."
-        raise MissingError(f"`{argument}`: there is no column {name!r} in `{where}`.{hint}")
+        raise MissingError(f"{arg(argument)}: there is no column {name!r} in `{where}`.{hint}")
     values = frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
     if isinstance(values, pd.DataFrame):
-        raise InputError(f"`{argument}`: `{where}` has {values.shape[1]} columns named {name!r}. Rename all but one.")
+        raise InputError(f"{arg(argument)}: `{where}` has {values.shape[1]} columns named {name!r}. Rename all but one.")
     return values
 
 
@@ -45,10 +45,10 @@ def as_names(names: Any, argument: str, *, repeats: bool = False) -> list[str]:
         return []
     given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not all(isinstance(name, str) for name in given):
-        raise InputError(f"`{argument}` takes names, but holds {listing(n for n in given if not isinstance(n, str))}.")
+        raise InputError(f"{arg(argument)} takes names, but holds {listing(n for n in given if not isinstance(n, str))}.")
     index = pd.Index(given)
     if index.has_duplicates and not repeats:
-        raise InputError(f"`{argument}` lists {listing(index[index.duplicated()].unique())} twice. List each once.")
+        raise InputError(f"{arg(argument)} lists {listing(index[index.duplicated()].unique())} twice. List each once.")
     return [str(name) for name in given]
 
 
@@ -57,7 +57,7 @@ def as_mask(values: pd.Series, argument: str) -> np.ndarray:
     if values.dtype == bool:
         return values.to_numpy()
     if pd.api.types.infer_dtype(values.astype(object).dropna()) not in {"boolean", "empty"}:
-        raise InputError(f'`{argument}` must be boolean, not {values.dtype}. Pass a comparison, as `column == "a"`.')
+        raise InputError(f'{arg(argument)} must be boolean, not {values.dtype}. Pass a comparison, as `column == "a"`.')
     return values.astype(object).astype("boolean").to_numpy(bool, na_value=False)
 
 
@@ -76,7 +76,23 @@ def levels_of(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
     categorical = values.array if isinstance(values.dtype, pd.CategoricalDtype) else pd.Categorical(values)
     codes = categorical.codes.astype(np.int64)
     used = np.bincount(codes + 1, minlength=len(categorical.categories) + 1)[1:] > 0
-    return np.append(np.cumsum(used) - 1, -1)[codes], categorical.categories[used]
+    levels = categorical.categories[used]
+    if levels.dtype == object and (alike := pd.Index(texts(levels)).duplicated(keep=False)).any():
+        raise InputError(
+            f"{values.name!r} has different levels that read alike: {levels[alike].tolist()}. "
+            "Merge them with `.astype(str)`, or rename them."
+        )
+    return np.append(np.cumsum(used) - 1, -1)[codes], levels
+
+
+def texts(labels: Iterable[object]) -> list[str]:
+    """Return labels of any kind as the text that they are stored and matched by."""
+    return [label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label) for label in labels]
+
+
+def identities(labels: Iterable[object]) -> list[str]:
+    """Return text for labels that stays the same when whole numbers become floats, as `concat` can make them."""
+    return [text.removesuffix(".0") if text[:-2].isdigit() else text for text in texts(labels)]
 
 
 def text_categorical(values: Any) -> pd.Categorical:
@@ -89,5 +105,5 @@ def from_codes(codes: Any, levels: Iterable[object]) -> pd.Categorical:
     """Build a categorical whose levels are integers or plain strings."""
     index = pd.Index(list(levels))
     if index.dtype.kind not in "iu":
-        index = pd.Index([str(level) for level in index], dtype=object)
+        index = pd.Index(texts(index), dtype=object)
     return pd.Categorical.from_codes(codes, index)

@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Bools, Floats, Ints
-from .._core.design import INDICATOR
-from .._core.errors import InputError
-from .frames import as_floats, as_mask, column, in_memory, is_numeric, levels_of
+from .._core.covariates import Covariates, Term
+from .._core.errors import arg, InputError
+from .frames import as_floats, as_mask, column, in_memory, is_numeric, levels_of, texts
 
 WHOLE = "all"
 """The subset's name without `groupby`."""
@@ -35,29 +35,45 @@ class Population:
     """Positions among `cells`."""
     donor_codes: Ints | None
     donor_labels: pd.Index | None
-    params: dict[str, Any]
+    mask_obs: str | None
+    groupby: str | None
+    donor_key: str | None
+
+    @property
+    def params(self) -> dict[str, str | None]:
+        """The arguments that chose these cells."""
+        return {"mask_obs": self.mask_obs, "groupby": self.groupby, "donor_key": self.donor_key}
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Those of them that name a column of `.obs`."""
+        return {argument: name for argument, name in self.params.items() if name is not None and name != UNNAMED}
+
+    def donors_at(self, at: Ints) -> Ints | None:
+        """Return the donors at some positions among `cells`."""
+        return None if self.donor_codes is None else self.donor_codes[at]
 
 
-def read_population(adata: AnnData, arguments: Mapping[str, Any]) -> Population:
-    """Resolve `mask_obs`, `groupby` and `donor_key`."""
-    mask_obs, groupby, donor_key = (arguments.get(name) for name in ("mask_obs", "groupby", "donor_key"))
+def read_population(
+    adata: AnnData, *, mask_obs: Mask, groupby: str | None, donor_key: str | None = None
+) -> Population:
+    """Choose the cells, and sort them into subsets and donors."""
     cells = np.flatnonzero(_read_mask(adata, mask_obs))
     subsets: dict[str, Ints] = {WHOLE: np.arange(cells.size)}
     if groupby is not None:
         labels = column(adata.obs, groupby, "groupby").iloc[cells]
         if labels.dtype.kind == "f" and labels.nunique() > _MAX_LEVELS:
-            raise InputError(f"`groupby={groupby!r}` is continuous. Bin it first, for example with `pandas.qcut`.")
+            raise InputError(f"{arg('groupby', groupby)} is continuous. Bin it first, for example with `pandas.qcut`.")
         codes, levels = levels_of(labels)
         cells, codes = cells[codes >= 0], codes[codes >= 0]
-        subsets = dict(zip(map(str, levels), split_by_code(codes, len(levels)), strict=True))
+        subsets = dict(zip(texts(levels), split_by_code(codes, len(levels)), strict=True))
     if not cells.size:
-        raise InputError("No cells are left to analyse. Check `mask_obs` and `groupby`.")
+        raise InputError(f"No cells are left to analyse. Check {arg('mask_obs')} and {arg('groupby')}.")
     donor_codes = donor_labels = None
     if donor_key is not None:
         donor_codes, donor_labels = read_labels(adata, donor_key, cells, "donor_key")
     mask_name = mask_obs if mask_obs is None or isinstance(mask_obs, str) else UNNAMED
-    params = {"mask_obs": mask_name, "groupby": groupby, "donor_key": donor_key}
-    return Population(cells, subsets, donor_codes, donor_labels, params)
+    return Population(cells, subsets, donor_codes, donor_labels, mask_name, groupby, donor_key)
 
 
 def split_by_code(codes: Ints, n_levels: int) -> list[Ints]:
@@ -72,18 +88,18 @@ def _read_mask(adata: AnnData, mask_obs: Mask) -> Bools:
     if isinstance(mask_obs, str):
         mask = column(adata.obs, mask_obs, "mask_obs")
     elif np.shape(mask_obs) != (adata.n_obs,):
-        raise InputError(f"`mask_obs` has shape {np.shape(mask_obs)}, but there are {adata.n_obs} cells.")
+        raise InputError(f"{arg('mask_obs')} has shape {np.shape(mask_obs)}, but there are {adata.n_obs} cells.")
     else:
         mask = mask_obs if isinstance(mask_obs, pd.Series) else pd.Series(np.asarray(mask_obs))
         if not (pd.api.types.is_integer_dtype(mask.index) or np.array_equal(mask.index, adata.obs_names)):
-            raise InputError("The index of `mask_obs` is not `adata.obs_names`. Pass `mask.loc[adata.obs_names]`.")
+            raise InputError(f"The index of {arg('mask_obs')} is not `adata.obs_names`. Pass `mask.loc[adata.obs_names]`.")
     return as_mask(mask, "mask_obs")
 
 
 def _check_complete(missing: Bools, argument: str, name: str) -> None:
     if missing.any():
         raise InputError(
-            f"`{argument}`: {name!r} is missing or infinite in {missing.sum()} cells. "
+            f"{arg(argument)}: {name!r} is missing or infinite in {missing.sum()} cells. "
             f"Leave them out with `mask_obs=adata.obs[{name!r}].notna()` "
             "(`numpy.isfinite` for infinities), or fill them in."
         )
@@ -93,7 +109,7 @@ def read_numeric(adata: AnnData, name: str, cells: Ints, argument: str) -> Float
     """Read a numeric `.obs` column that must be finite in the given cells."""
     values = column(adata.obs, name, argument)
     if not is_numeric(values):
-        raise InputError(f"`{argument}`: `.obs[{name!r}]` holds {values.dtype}, not numbers. Name a numeric column.")
+        raise InputError(f"{arg(argument)}: `.obs[{name!r}]` holds {values.dtype}, not numbers. Name a numeric column.")
     floats = as_floats(values)[cells]
     _check_complete(~np.isfinite(floats), argument, name)
     return floats
@@ -120,20 +136,21 @@ def categories(adata: AnnData, skip: Collection[str], cells: Ints) -> dict[str, 
     return found
 
 
-def read_covariates(adata: AnnData, names: list[str], cells: Ints) -> tuple[Floats, list[str]]:
-    """Read `.obs` columns as the input of `centred_design`."""
-    values, terms = expand_covariates({name: column(adata.obs, name, "covariates").iloc[cells] for name in names})
-    for position, term in enumerate(terms):
-        _check_complete(~np.isfinite(values[:, position]), "covariates", term.partition(INDICATOR)[0])
-    return values.reshape(cells.size, len(terms)), terms
+def read_covariates(adata: AnnData, names: Sequence[str], cells: Ints) -> Covariates:
+    """Read `.obs` columns that must be complete in the given cells."""
+    columns = {name: column(adata.obs, name, "covariates").iloc[cells] for name in names}
+    covariates = expand_covariates(columns, cells.size)
+    for term, values in zip(covariates.terms, covariates.values.T, strict=True):
+        _check_complete(~np.isfinite(values), "covariates", term.column)
+    return covariates
 
 
-def expand_covariates(columns: dict[str, pd.Series]) -> tuple[Floats, list[str]]:
+def expand_covariates(columns: Mapping[str, pd.Series], n_rows: int) -> Covariates:
     """Keep numeric columns, and give every level of the others an indicator. Missing values become NaN."""
     expanded = {}
     for name, values in columns.items():
         if is_numeric(values):
-            expanded[name] = as_floats(values)
+            expanded[Term(name)] = as_floats(values)
             continue
         codes, levels = levels_of(values)
         if len(levels) > _MAX_LEVELS:
@@ -141,6 +158,6 @@ def expand_covariates(columns: dict[str, pd.Series]) -> tuple[Floats, list[str]]
                 f"The covariate {name!r} has {len(levels)} levels, and the limit is {_MAX_LEVELS}. "
                 "If it holds numbers, convert it with `pandas.to_numeric`; otherwise merge levels."
             )
-        for code, level in enumerate(levels if len(levels) else [""]):
-            expanded[f"{name}{INDICATOR}{level}"] = np.where(codes < 0, np.nan, codes == code)
-    return np.array(list(expanded.values())).T, list(expanded)
+        for code, level in enumerate(texts(levels) or [""]):
+            expanded[Term(name, level)] = np.where(codes < 0, np.nan, codes == code)
+    return Covariates(np.array(list(expanded.values())).T.reshape(n_rows, len(expanded)), list(expanded))

@@ -1,6 +1,5 @@
 """The checks of trust that are cheap enough to run for every report."""
 
-from collections.abc import Callable
 from functools import partial
 
 from anndata import AnnData
@@ -15,14 +14,14 @@ _MAX_RESAMPLED_CELLS = 50_000
 def run_cheap_checks(adata: AnnData, key: str, n_jobs: int | None) -> list[str]:
     """Run those that have not run yet. Returns why any could not."""
     stored = Stored(adata, key)
-    checks: dict[str, Callable[..., object]] = {"controls": tl.controls, "bend": tl.bend}
+    checks = {"controls": partial(tl.controls, adata), "bend": partial(tl.bend, adata)}
     if "inflection_point" in stored.steps and stored.table("summary")["n_cells"].sum() <= _MAX_RESAMPLED_CELLS:
-        checks["stability"] = partial(tl.stability, with_module=False)
+        checks["stability"] = partial(tl.stability, adata, with_module=False)
     reasons = []
     for name, check in checks.items():
         try:
             if name not in stored.steps:
-                check(adata, key=key, n_jobs=n_jobs)
+                check(key=key, n_jobs=n_jobs)
         except InputError as error:
             reasons.append(f"cepip.tl.{name} could not run: {error}")
     return reasons

@@ -1,21 +1,28 @@
 """Reading results back."""
 
-import zlib
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.arrays import Array, Ints
-from .._core.errors import InputError, MissingError, listing
+from .._core.arrays import Array, Floats, Ints
+from .._core.errors import InputError, MissingError, Status, arg, listing
 from .._core.labels import LABELS
-from .._core.steps.run import Run
 from .._read.frames import column, in_memory
 from .._read.population import split_by_code
-from . import slots
+from . import checksum, migrate
+from .schema import DEFAULT_KEYS, FORMAT_VERSION, Kind, Result, colors_name, obs_name
+
+R = TypeVar("R", bound=Result)
+
+
+def check_is_anndata(adata: object) -> None:
+    """Refuse any other object."""
+    if not isinstance(adata, AnnData):
+        raise InputError(f"`adata` must be an AnnData, not a {type(adata).__name__}.")
 
 
 def is_result(entry: object, kind: str) -> bool:
@@ -23,67 +30,69 @@ def is_result(entry: object, kind: str) -> bool:
     return isinstance(entry, dict) and "format_version" in entry and entry.get("kind") == kind
 
 
-def result_keys(adata: AnnData, kind: str) -> list[str]:
+def result_keys(adata: AnnData, kind: Kind) -> list[str]:
     """Return the keys that hold a kind of result."""
     return [key for key, entry in adata.uns.items() if is_result(entry, kind)]
 
 
-def open_result(adata: AnnData, key: str, kinds: Iterable[str] = slots.DEFAULT_KEYS) -> "Stored":
+def open_result(adata: AnnData, key: str, kinds: Iterable[Kind] = DEFAULT_KEYS) -> "Stored":
     """Open whichever of some kinds of result a key holds."""
     kinds = list(kinds)
     held = [kind for kind in kinds if is_result(getattr(adata, "uns", {}).get(key), kind)]
-    expected = [kind for kind in kinds if slots.DEFAULT_KEYS[kind] == key]
+    expected = [kind for kind in kinds if DEFAULT_KEYS[kind] == key]
     return Stored(adata, key, [*held, *expected, *kinds][0])
 
 
 def find_screen(adata: AnnData, key: str | None, goi: str | None = None) -> "Stored":
     """Open the result that has the partners: by default that of `tl.screen`, or else `tl.cepip`'s for its own GOI."""
     if key is not None:
-        return open_result(adata, key, (slots.SCREEN, slots.FIT))
-    defaults = ((slots.DEFAULT_KEYS[kind], kind) for kind in (slots.SCREEN, slots.FIT))
+        return open_result(adata, key, ("screen", "fit"))
+    kinds: tuple[Kind, ...] = ("screen", "fit")
+    defaults = ((DEFAULT_KEYS[kind], kind) for kind in kinds)
     results = [Stored(adata, name, kind) for name, kind in defaults if is_result(adata.uns.get(name), kind)]
     with_goi = [stored for stored in results if goi is not None and goi in stored.gois]
-    return [*with_goi, *results][0] if results else Stored(adata, slots.DEFAULT_KEYS[slots.SCREEN], slots.SCREEN)
+    return [*with_goi, *results][0] if results else Stored(adata, DEFAULT_KEYS["screen"], "screen")
 
 
 def open_screen(adata: AnnData, key: str | None, goi: str | None = None) -> "Stored":
     """Open that result, which must come from a screen."""
     stored = find_screen(adata, key, goi)
-    if stored.kind == slots.FIT and stored.params["screen"] is None:
+    if stored.kind == "fit" and stored.params["screen"] is None:
         raise MissingError(f"The result {stored.key!r} was given its partners. Run `cepip.tl.screen` first.")
     return stored
 
 
-def fingerprint(*arrays: Array) -> int:
-    """Return a checksum of values and their order."""
-    checksum = 0
-    for array in arrays:
-        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
-    return checksum
-
-
-def names_fingerprint(adata: AnnData) -> int:
-    """Return a checksum of the cells' names, for results without per-cell values."""
-    return zlib.crc32("\n".join(map(str, adata.obs_names.tolist())).encode())
+def label_colors(adata: AnnData, key: str, name: str) -> dict[str, str]:
+    """Return the colour of each label, with the user's changes to `<column>_colors`."""
+    colors, chosen = dict(LABELS[name]), in_memory(adata.uns.get(colors_name(key, name), ()))
+    # Those follow the column's categories, which users reorder and subsetting drops.
+    copy = column(adata.obs, obs_name(key, name), "key") if obs_name(key, name) in adata.obs.columns else None
+    labels = list(getattr(getattr(copy, "dtype", None), "categories", colors))
+    if len(labels) != len(chosen):
+        return colors
+    return colors | {label: color for label, color in zip(labels, chosen, strict=True) if label in colors}
 
 
 class Stored:
     """The result under one key."""
 
-    def __init__(self, adata: AnnData, key: str, kind: str = slots.FIT) -> None:
-        if not isinstance(adata, AnnData):
-            raise InputError(f"`adata` must be an AnnData, not a {type(adata).__name__}.")
+    def __init__(self, adata: AnnData, key: str, kind: Kind = "fit") -> None:
+        check_is_anndata(adata)
         if not is_result(adata.uns.get(key), kind):
-            first = "`cepip.tl.cepip` or `cepip.tl.fit`" if kind == slots.FIT else f"`cepip.tl.{kind}`"
+            first = "`cepip.tl.cepip` or `cepip.tl.fit`" if kind == "fit" else f"`cepip.tl.{kind}`"
             others = result_keys(adata, kind)
             hint = f", or pass as `key` one of {listing(others)}" if others else ""
             raise MissingError(f"`.uns[{key!r}]` holds no result of the kind {kind!r}. Run {first} first{hint}.")
         self.adata, self.key, self.kind = adata, key, kind
-        self.entry: dict[str, Any] = in_memory(adata.uns[key])
-        if self.entry["format_version"] > slots.FORMAT_VERSION:
+        entry: dict[str, Any] = in_memory(adata.uns[key])
+        if entry["format_version"] > FORMAT_VERSION:
             raise InputError(f"`.uns[{key!r}]` was written by a later release of cepip. Upgrade cepip to read it.")
-        if not {"params", "summary", "status", "contents", "tables", "fingerprint", "n_obs"} <= self.entry.keys():
+        own = {"fingerprint"} if entry["format_version"] == 1 else {"checksums", "model"}
+        if not {"params", "summary", "status", "contents", "tables", "n_obs", *own} <= entry.keys():
             raise MissingError(f"`.uns[{key!r}]` is incomplete, as after `concat`. Run `cepip.tl.{kind}` again.")
+        self._split: dict[str, list[dict[str, Array]]] = {}
+        self._format_1_fingerprint: int | None = entry.get("fingerprint")
+        self.entry = migrate.upgrade_entry(entry) if entry["format_version"] == 1 else entry
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -103,7 +112,7 @@ class Stored:
     @cached_property
     def gois(self) -> set[str]:
         """The GOIs of an analysis or a screen."""
-        return {self.params["goi"]} if self.kind == slots.FIT else set(self.table("ranking", columns=["goi"])["goi"])
+        return {self.params["goi"]} if self.kind == "fit" else set(self.table("ranking", columns=["goi"])["goi"])
 
     @cached_property
     def donor_labels(self) -> pd.Index | None:
@@ -138,7 +147,7 @@ class Stored:
     def cell_values(self) -> list[str]:
         """The names of the stored per-cell values."""
         contents = self.entry["contents"]
-        names = contents["name"][contents["slot"] == "cells"].tolist()
+        names = contents["name"][contents["slot"].isin(["obs", "cells"])].tolist()
         return [*names, "group"] if ("cell_class" if self.entry["uses_cmrf"] else "ip_side") in names else names
 
     def pick(self, subset: object | None) -> str:
@@ -151,8 +160,8 @@ class Stored:
 
     def status(self, step: str, subset: str) -> str:
         """Return "ok", or why a step stopped."""
-        rows = self.table("status", subset)
-        return rows["status"][rows["step"] == step].iloc[0]
+        rows = self.entry["status"]
+        return rows["status"][(rows["subset"] == subset) & (rows["step"] == step)].iloc[0]
 
     def has(self, name: str) -> bool:
         """Whether a table is stored."""
@@ -171,24 +180,29 @@ class Stored:
         }
         return pd.DataFrame(plain, copy=True)
 
+    def step_table(self, step: str, name: str, subset: object | None, columns: str) -> pd.DataFrame:
+        """Return a table of a step that must have run."""
+        self.require(step)
+        return self.table(name, subset, columns.split())
+
+    def step_summary(self, step: str, subset: object | None) -> pd.DataFrame:
+        """Return the summary, with the status of a step that must have run."""
+        statuses = self.step_table(step, "status", subset, "")
+        return self.table("summary", subset).assign(status=statuses["status"][statuses["step"] == step].to_numpy())
+
     def colors(self, name: str) -> dict[str, str]:
-        """Return the colour of each label, with the user's changes to `<column>_colors`."""
-        colors = dict(LABELS[name])
-        chosen = in_memory(self.adata.uns.get(slots.colors_name(self.key, name)))
-        if chosen is not None:
-            # Subsetting drops unused categories, and their colours with them.
-            in_obs = slots.obs_name(self.key, name) in self.adata.obs.columns
-            labels = self._column(name).cat.categories if in_obs else colors
-            colors |= {label: color for label, color in zip(labels, chosen, strict=False) if label in colors}
-        return colors
+        """Return the colour of each label."""
+        return label_colors(self.adata, self.key, name)
 
     @cached_property
     def per_cell(self) -> pd.DataFrame:
-        """`.obsm[key]`."""
+        """The record in `.obsm[key]`."""
         frame = in_memory(self.adata.obsm.get(self.key))
+        if isinstance(frame, pd.DataFrame):
+            frame = pd.DataFrame({str(name).removesuffix("_"): values for name, values in frame.items()}, copy=False)
         if not isinstance(frame, pd.DataFrame) or "subset" not in frame:
             raise MissingError(f"`.obsm[{self.key!r}]` is gone. Run `cepip.tl.fit` again.")
-        return frame
+        return frame if self._format_1_fingerprint is None else migrate.upgrade_cells(self.adata, self.key, frame)
 
     @cached_property
     def subset_codes(self) -> Ints:
@@ -209,63 +223,81 @@ class Stored:
         at = self.positions(subset)
         return {name: self.values(name)[at] for name in self.cell_values} | {"subset": self.subset_codes[at]}
 
-    def _column(self, name: str) -> pd.Series:
-        in_obs = name in slots.OBS_COLUMNS
-        frame, label = (self.adata.obs, slots.obs_name(self.key, name)) if in_obs else (self.per_cell, name)
-        if label not in frame.columns:
-            raise MissingError(f"The stored column {label!r} is gone. Run `cepip.tl.fit` and the later steps again.")
-        return column(frame, label, "key")
-
     def values(self, name: str) -> Array:
         """Return a per-cell value for all cells, with labels as codes."""
-        values = self._column(name)
+        if name not in self.per_cell:
+            raise MissingError(
+                f"The stored column {name!r} is gone, or was changed. Run `cepip.tl.fit` and the later steps again."
+            )
+        values = self.per_cell[name]
         if name == "donor":
             return _codes(values, self.donor_labels)
-        if name not in LABELS:
-            # An outer `concat` turns booleans into objects or nullable booleans.
-            return values.to_numpy() if values.dtype.kind == "f" else values.to_numpy(bool, na_value=False)
-        codes = _codes(values, LABELS[name])
-        if np.any((codes < 0) & values.notna().to_numpy()):
-            raise InputError(
-                f"The labels of `{slots.obs_name(self.key, name)}` were changed. Rename them in a copy of the "
-                f"column, and restore these: {listing(LABELS[name])}."
-            )
-        return codes.astype(np.int8)
+        if name in LABELS:
+            return _codes(values, LABELS[name]).astype(np.int8)
+        # An outer `concat` turns booleans into objects or nullable booleans.
+        return values.to_numpy() if values.dtype.kind == "f" else values.to_numpy(bool, na_value=False)
+
+    def results(self, step: str, kind: type[R], subset: str | None = None) -> dict[str, R]:
+        """Rebuild what a step found in each subset or, without the per-cell values, in one."""
+        statuses = self.entry["status"][self.entry["status"]["step"] == step]
+        columns: dict[str, list[Any]] = {"status": [*map(Status, statuses["code"], statuses["status"])]}
+        for field, (slot, name) in kind.places().items():
+            if slot in {"obs", "cells"}:
+                if subset is None and name in self.cell_values:
+                    values = self.values(name)
+                    columns[field] = [values[at] for at in self.rows.values()]
+            elif name in self.entry[slot]:
+                columns[field] = self._by_subset(name) if slot == "tables" else self.entry[slot][name].tolist()
+        rows = {level: row for row, level in enumerate(self.subsets) if subset in {None, level}}
+        return {level: kind(**{name: values[row] for name, values in columns.items()}) for level, row in rows.items()}
+
+    def _by_subset(self, table: str) -> list[dict[str, Array]]:
+        if table not in self._split:
+            frame = self.entry["tables"][table]
+            columns = {
+                name: values.cat.codes.to_numpy(np.int64) if name == "donor" else np.asarray(values)
+                for name, values in frame.items()
+            }
+            rows = split_by_code(_codes(frame["subset"], self.subsets), len(self.subsets))
+            self._split[table] = [{name: values[at] for name, values in columns.items()} for at in rows]
+        return self._split[table]
+
+    @cached_property
+    def checksums(self) -> dict[str, Floats]:
+        """Of the cells and of each input that a later step may read again."""
+        if self._format_1_fingerprint is None:
+            return self.entry["checksums"]
+        return migrate.upgrade_checksums(self, self._format_1_fingerprint)
+
+    def cells_checksum(self) -> Floats:
+        """Identify the cells at hand: by the record's own values, or else by their names."""
+        if self.kind != "fit":
+            return checksum.of_names(self.adata)
+        return checksum.checksum(self.values(axis) for axis in "xy" if axis in self.cell_values)
+
+    def is_unchanged(self, part: str, found: Floats) -> bool:
+        """Whether an input's checksum is still the one that was stored."""
+        return part in self.checksums and checksum.agree(self.checksums[part], found)
 
     def check_same_cells(self) -> None:
         """Refuse to go on from a result that was computed on other cells."""
-        if self.kind == slots.FIT:
-            analysed = self.subset_codes >= 0
-            found = fingerprint(self.values("x")[analysed], self.values("y")[analysed]) if analysed.any() else 0
-        else:
-            found = names_fingerprint(self.adata)
-        if (found, self.adata.n_obs) != (self.entry["fingerprint"], self.entry["n_obs"]):
-            first = "`cepip.tl.fit` (or `cepip.tl.cepip`)" if self.kind == slots.FIT else f"`cepip.tl.{self.kind}`"
+        if self.adata.n_obs != self.entry["n_obs"] or not self.is_unchanged("cells", self.cells_checksum()):
             raise InputError(
                 f"The result {self.key!r} was computed on other cells: the object has since been subsetted, "
-                f"reordered or concatenated. Rerun {first} on it first."
+                f"reordered or concatenated. Rerun {self._start} on it first."
             )
 
-    def runs(self, tables: Iterable[str] = ()) -> dict[str, Run]:
-        """Rebuild each subset's run, with the tables named, for a later step."""
-        self.check_same_cells()
-        cells = {name: self.values(name) for name in self.cell_values}
-        runs = {
-            row["subset"]: Run({name: values[self.rows[row["subset"]]] for name, values in cells.items()}, row)
-            for row in self.table("summary").to_dict("records")
-        }
-        for subset, step, status in self.entry["status"][["subset", "step", "status"]].itertuples(index=False):
-            runs[subset].status[step] = status
-        for name in filter(self.has, tables):
-            frame = self.entry["tables"][name]
-            columns = {
-                label: values.cat.codes.to_numpy(np.int64) if label == "donor" else np.asarray(values)
-                for label, values in frame.items()
-            }
-            rows = split_by_code(_codes(frame["subset"], self.subsets), len(runs))
-            for run, at in zip(runs.values(), rows, strict=True):
-                run.tables[name] = {label: values[at] for label, values in columns.items()}
-        return runs
+    def check_same_columns(self, argument: str, names: list[str], cells: Ints | slice = slice(None)) -> None:
+        """Refuse to read columns of `.obs` again if they have changed."""
+        if names and not self.is_unchanged(argument, checksum.of_columns(self.adata, names, argument, cells)):
+            raise InputError(
+                f"{arg(argument)}: the values of {listing(names)} have changed since the result {self.key!r} was "
+                f"computed. Restore them, or rerun {self._start}."
+            )
+
+    @property
+    def _start(self) -> str:
+        return "`cepip.tl.fit` (or `cepip.tl.cepip`)" if self.kind == "fit" else f"`cepip.tl.{self.kind}`"
 
 
 def _codes(values: pd.Series, labels: Any) -> Ints:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .._core.errors import InputError
+from .._core.errors import arg, InputError
 
 _EXAMPLES = "https://huggingface.co/datasets/kahkengwong/cepip_example/resolve/main"
 _REFERENCES = (
@@ -36,7 +36,7 @@ def published_file(name: str, folder: str | os.PathLike[str] | None) -> Path:
     except OSError as error:
         raise InputError(
             f"{name} could not be downloaded from {url} ({type(error).__name__}). Try again, or fetch the files "
-            "yourself and pass their `folder`."
+            f"yourself and pass their {arg('folder')}."
         ) from error
 
 

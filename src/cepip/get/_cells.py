@@ -12,6 +12,8 @@ from .._docs import ALL_SUBSETS, documented
 from .._read.frames import from_codes
 from .._store.stored import Stored
 
+__all__ = ['cells']
+
 _FIRST = [
     "x",
     "y",
@@ -74,4 +76,4 @@ def cells(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -
         for name in dict.fromkeys([*_FIRST, *values])
         if name in values
     }
-    return pd.DataFrame(columns, adata.obs_names[stored.positions(subset)], copy=False)
+    return pd.DataFrame(columns, adata.obs_names[stored.positions(subset)])

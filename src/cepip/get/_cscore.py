@@ -1,5 +1,7 @@
 """The results of CS-CORE."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -7,14 +9,16 @@ from anndata import AnnData
 from .._core.errors import check_choice
 from .._docs import ALL_SUBSETS, documented
 from .._read.expression import Expression
-from .._store import slots
+from .._store.matrices import gene_matrix
 from .._store.stored import Stored, open_result
+
+__all__ = ['cscore', 'cscore_genes', 'cscore_pairs', 'diff_cscore']
 
 _VALUES = ("est", "delta", "est_first", "est_second", "test_stat", "pval", "pval_adj", "clipped")
 
 
 @documented(value='`"est"`, `"test_stat"`, `"pval"`, `"pval_adj"`, or `"clipped"` for the estimates cut back to ±1.')
-def cscore(adata: AnnData, value: str = "est", *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
+def cscore(adata: AnnData, value: Literal["est", "test_stat", "pval", "pval_adj", "clipped"] = "est", *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
     """Return a matrix of :func:`cepip.tl.cscore`.
 
     Returns
@@ -29,13 +33,13 @@ def cscore(adata: AnnData, value: str = "est", *, key: str = "cscore", subset: o
     >>> cepip.get.cscore(adata[:, ["GOI", "NEG1"]], "pval_adj").shape
     (2, 2)
     """
-    return _matrix(Stored(adata, key, slots.CSCORE), value, subset)
+    return gene_matrix(Stored(adata, key, "cscore"), value, subset)
 
 
 @documented(
     value='`"delta"` (the second group less the first), `"est_first"`, `"est_second"`, `"pval"` or `"pval_adj"`.'
 )
-def diff_cscore(adata: AnnData, value: str = "delta", *, key: str = "diff_cscore") -> pd.DataFrame:
+def diff_cscore(adata: AnnData, value: Literal["delta", "est_first", "est_second", "pval", "pval_adj"] = "delta", *, key: str = "diff_cscore") -> pd.DataFrame:
     """Return a matrix of :func:`cepip.tl.diff_cscore`.
 
     Returns
@@ -51,7 +55,7 @@ def diff_cscore(adata: AnnData, value: str = "delta", *, key: str = "diff_cscore
     >>> cepip.get.diff_cscore(adata).shape
     (5, 5)
     """
-    return _matrix(Stored(adata, key, slots.DIFF_CSCORE), value, None)
+    return gene_matrix(Stored(adata, key, "diff_cscore"), value, None)
 
 
 @documented(subset=ALL_SUBSETS)
@@ -70,7 +74,7 @@ def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None =
     >>> cepip.tl.cscore(adata, ["GOI", "MOD1", "NEG1"], layer="counts", depth_key="total_counts", covariates="age")
     >>> age_effects = cepip.get.cscore_genes(adata)["mu_beta[age]"]
     """
-    stored = Stored(adata, key, slots.CSCORE)
+    stored = Stored(adata, key, "cscore")
     genes, coefficients = stored.table("genes", subset, ["gene"]), stored.table("coefficients", subset, ["term"])
     for term, rows in coefficients.groupby("term", sort=False):
         for name in ("mu_beta", "sigma2_beta"):
@@ -94,10 +98,10 @@ def cscore_pairs(adata: AnnData, *, key: str = "cscore", subset: object | None =
     >>> len(cepip.get.cscore_pairs(adata))
     3
     """
-    stored = open_result(adata, key, (slots.CSCORE, slots.DIFF_CSCORE))
+    stored = open_result(adata, key, ("cscore", "diff_cscore"))
     parts = []
     for level in stored.subsets if subset is None else [stored.pick(subset)]:
-        matrices = {name: _matrix(stored, name, level) for name in _VALUES if name in stored.entry["matrices"]}
+        matrices = {name: gene_matrix(stored, name, level) for name in _VALUES if name in stored.entry["matrices"]}
         rows, columns = matrices["pval"].axes
         # A column that is also a row counts only for the rows before it.
         as_row = np.arange(columns.size) if stored.params.get("goi") is None else rows.get_indexer(columns)
@@ -105,18 +109,3 @@ def cscore_pairs(adata: AnnData, *, key: str = "cscore", subset: object | None =
         values = {name: matrix.to_numpy()[first, second] for name, matrix in matrices.items()}
         parts.append(pd.DataFrame({"subset": level, "gene_1": rows[first], "gene_2": columns[second], **values}))
     return pd.concat(parts, ignore_index=True)
-
-
-def _matrix(stored: Stored, value: str, subset: object | None) -> pd.DataFrame:
-    entry, params = stored.entry, stored.params
-    check_choice("value", value, entry["matrices"])
-    rows, columns = (pd.Index(np.asarray(entry[name], object)) for name in ("row_genes", "column_genes"))
-    use_raw = params["use_raw"] and stored.adata.raw is not None
-    var = stored.adata.raw.var if use_raw else stored.adata.var
-    symbols = params["gene_symbols"] if params["gene_symbols"] in var.columns else None
-    present = Expression(stored.adata, use_raw=use_raw, gene_symbols=symbols).labels
-    if stored.adata.n_vars == entry["n_vars"]:  # at most renamed
-        present = columns
-    matrix = entry["matrices"][value][stored.subsets.index(stored.pick(subset))]
-    keep_rows, keep_columns = rows.isin(present) | (params.get("goi") is not None), columns.isin(present)
-    return pd.DataFrame(matrix[np.ix_(keep_rows, keep_columns)], rows[keep_rows], columns[keep_columns])

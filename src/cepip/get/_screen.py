@@ -1,13 +1,16 @@
 """The results of a screen."""
 
+from typing import Literal
+
 import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import MissingError, check_choice
 from .._docs import ALL_SUBSETS, SCREEN_KEY, documented
 from .._read.frames import did_you_mean
-from .._store import slots
 from .._store.stored import find_screen, open_screen
+
+__all__ = ['partners', 'ranking', 'screen']
 
 
 @documented(
@@ -74,7 +77,7 @@ def ranking(
     direction='`"positive"`, `"negative"` or `"both"`.',
 )
 def partners(
-    adata: AnnData, goi: str, *, direction: str = "positive", key: str | None = None, subset: object | None = None
+    adata: AnnData, goi: str, *, direction: Literal["positive", "negative", "both"] = "positive", key: str | None = None, subset: object | None = None
 ) -> list[str]:
     """Return a GOI's partners, strongest first, as :func:`cepip.tl.cepip` takes them.
 
@@ -95,8 +98,8 @@ def partners(
         raise MissingError(
             f"{goi!r} was not screened.{did_you_mean(str(goi), stored.gois)} Run `cepip.tl.screen` for it."
         )
-    if stored.kind == slots.FIT and stored.params["screen"] is None:
-        return stored.params["partners"] if direction in {stored.params["direction"], "both"} else []
+    if stored.kind == "fit" and stored.params["screen"] is None:
+        return list(stored.params["partners"]) if direction in {stored.params["direction"], "both"} else []
     subset = stored.pick(subset)
     if stored.table("ranking", subset).empty:
         raise MissingError(f"The subset {subset!r} was not screened: {stored.status(stored.kind, subset)}")

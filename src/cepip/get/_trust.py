@@ -4,18 +4,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._docs import ALL_SUBSETS, documented
-from .._store import slots
 from .._store.stored import Stored
 
+__all__ = ['bend', 'scan', 'stability']
+
 _BEND = ("pval", "x", "x_low", "x_high", "y", "slope_below", "slope_above", "unit", "verdict")
-
-
-def _summary_of(adata: AnnData, key: str, subset: object | None, step: str) -> pd.DataFrame:
-    """Return the summary with the status of one step."""
-    stored = Stored(adata, key)
-    stored.require(step)
-    status = stored.table("status", subset).query("step == @step")["status"]
-    return stored.table("summary", subset).assign(status=status.to_numpy())
 
 
 @documented(subset=ALL_SUBSETS)
@@ -36,7 +29,7 @@ def stability(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     >>> cepip.get.stability(adata)["statistic"].tolist()
     ['ip_x', 'ip_y', 'de', 'iprs']
     """
-    summary = _summary_of(adata, key, subset, "stability")
+    summary = Stored(adata, key).step_summary("stability", subset)
     parts = []
     for name in ("ip_x", "ip_y", "de", "iprs"):
         columns = {"subset": "subset", "statistic": "statistic", name: "estimate"}
@@ -65,7 +58,7 @@ def bend(adata: AnnData, *, key: str = "cepip", subset: object | None = None) ->
     """
     columns = ["subset", *(f"bend_{name}" for name in _BEND), "status"]
     return (
-        _summary_of(adata, key, subset, "bend")
+        Stored(adata, key).step_summary("bend", subset)
         .reindex(columns=columns)
         .rename(columns=lambda name: name.removeprefix("bend_"))
     )
@@ -89,4 +82,4 @@ def scan(adata: AnnData, *, key: str = "cepip_scan", subset: object | None = Non
     >>> cepip.get.scan(adata)["overlap_goi"].tolist()
     ['MOD1', 'GOI']
     """
-    return Stored(adata, key, slots.SCAN).table("scan", subset, ["goi", "n_partners", "de", "iprs", "status"])
+    return Stored(adata, key, "scan").table("scan", subset, ["goi", "n_partners", "de", "iprs", "status"])

@@ -1,34 +1,11 @@
 """Tools. Each reads an AnnData and stores its result there."""
 
-from ._controls import controls
-from ._cscore import cscore, diff_cscore
-from ._cscore_partners import check_partners
-from ._deg import deg
-from ._downstream import associate, donor_shares
-from ._method import cepip, fit
-from ._scan import scan
-from ._screen import screen
-from ._steps import band, class_tests, cmrf, inflection_point, skcs, validate
-from ._trust import bend, stability
+from .._docs import public_functions
+from ._cscore import *
+from ._downstream import *
+from ._method import *
+from ._partners import *
+from ._steps import *
+from ._trust import *
 
-__all__ = [
-    "associate",
-    "band",
-    "bend",
-    "cepip",
-    "check_partners",
-    "class_tests",
-    "cmrf",
-    "controls",
-    "cscore",
-    "deg",
-    "diff_cscore",
-    "donor_shares",
-    "fit",
-    "inflection_point",
-    "scan",
-    "screen",
-    "skcs",
-    "stability",
-    "validate",
-]
+__all__ = public_functions(globals())

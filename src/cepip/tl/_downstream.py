@@ -1,28 +1,51 @@
-"""From cells to donors: shares, and their association with outcomes."""
+"""From the cells' states to donors and genes."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
-import pandas as pd
 from anndata import AnnData
 
-from .._core.arrays import Floats
-from .._core.errors import CepipWarning, InputError, check_choice, listing
-from .._core.labels import GROUPS
-from .._core.steps.associate import AssociateStep, DonorVariables
-from .._core.steps.donor_shares import DonorSharesStep
-from .._core.steps.run import Table, advance
-from .._docs import documented
-from .._read.donor_totals import Totals, read_totals
-from .._read.donor_variables import DonorTable, DonorValues, code_outcome
+from .._core.composite import Direction
+from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
+from .._core.deg import DegSettings, Unit
+from .._core.gate.search import Search
+from .._core.parallel import thread_count
+from .._core.partners.rules import Rule
+from .._core.partners.screen import ScreenSettings
+from .._core.seeds import Rng, seed_from
+from .._core.smooth.settings import BasisSize, SmootherName
+from .._core.trust.controls import ControlSettings
+from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
+from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
+from .._pipeline.check_partners import run_check
+from .._pipeline.counts import CountSource, PartnerRule
+from .._pipeline.cscore import run_cscore, run_diff_cscore
+from .._pipeline.relation import Relation, Spine
+from .._pipeline.scan import run_scan, screen_for
+from .._pipeline.screen import Screener, run_screen
+from .._pipeline.start import PartnerSearch, start_analysis, later_steps
+from .._pipeline.steps.associate import AssociateStep, Predictor
+from .._pipeline.steps.band import BandStep
+from .._pipeline.steps.bend import BendStep
+from .._pipeline.steps.class_tests import ClassTestsStep
+from .._pipeline.steps.cmrf import CmrfStep
+from .._pipeline.steps.controls import ControlsStep
+from .._pipeline.steps.deg import Contrasts, DegStep
+from .._pipeline.steps.donor_shares import DonorSharesStep
+from .._pipeline.steps.fit import FitStep
+from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
+from .._pipeline.steps.skcs import SkcsStep
+from .._pipeline.steps.stability import StabilityStep
+from .._pipeline.steps.validate import ValidateStep
+from .._read.donor_variables import DonorTable
+from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
-from .._read.population import UNNAMED, expand_covariates
-from ._later import LaterStep
-from ._messages import log
-from ._settings import params_of
+from .._read.population import Mask, read_population
+from .._store.donors import DonorTotals
+from .._store.stored import open_screen
+from .._store.write import Target
 
-_PREDICTORS = [*(f"{kind}_{group}" for kind in ("pct", "n") for group in GROUPS), "pct_module"]
+__all__ = ['associate', 'deg', 'donor_shares']
 
 
 @documented(
@@ -31,7 +54,7 @@ _PREDICTORS = [*(f"{kind}_{group}" for kind in ("pct", "n") for group in GROUPS)
     "included. A donor without a total is left out. One with a total but no cells gets shares of 0; with `groupby`\n"
     "or `mask_obs`, only if a DataFrame gives that total."
 )
-def donor_shares(adata: AnnData, *, n_total: Totals = None, key: str = "cepip", copy: bool = False) -> AnnData | None:
+def donor_shares(adata: AnnData, *, n_total: DonorTotals = None, key: str = "cepip", copy: bool = False) -> AnnData | None:
     """Count each donor's cells in the four groups. Needs :func:`cepip` with a `donor_key`.
 
     Returns
@@ -46,43 +69,7 @@ def donor_shares(adata: AnnData, *, n_total: Totals = None, key: str = "cepip", 
     >>> cepip.tl.donor_shares(adata)
     >>> shares = cepip.get.donor_shares(adata)[["donor", "pct_PostIP"]]
     """
-    later = LaterStep("donor_shares", dict(locals()), ("donors",))
-    later.donor_labels = later.stored.require_donors()
-    later.stored.require_groups()
-    warnings: dict[str, tuple[Warning, ...]] = dict.fromkeys(later.runs, ())
-    if n_total is not None:
-        totals, later.donor_labels = read_totals(later.stored, n_total, later.donor_labels)
-        for subset, run in later.runs.items():
-            run.tables["donors"], warnings[subset] = _with_totals(
-                run.tables["donors"], totals[subset], later.donor_labels
-            )
-    outputs = {
-        subset: {
-            name: replace(output, warnings=warnings[subset])
-            for name, output in advance(run, [DonorSharesStep()], n_threads=1).items()
-        }
-        for subset, run in later.runs.items()
-    }
-    return later.store(outputs, {"n_total": n_total if n_total is None or isinstance(n_total, str) else UNNAMED})
-
-
-def _with_totals(counted: Table, totals: Floats, donors: pd.Index) -> tuple[Table, tuple[Warning, ...]]:
-    n_cells, (has_cells, left_out) = np.zeros(totals.size), np.zeros((2, totals.size), bool)
-    at = counted["donor"]
-    n_cells[at], has_cells[at], left_out[at] = counted["n_cells"], True, counted["left_out"]
-    if (short := totals < n_cells).any():
-        raise InputError(
-            f"`n_total` is below the number of analysed cells for the donors {listing(donors[short])}. "
-            "Give each donor's whole number of cells."
-        )
-    unmatched = {
-        "Donors without `n_total` are left out": has_cells & np.isnan(totals),
-        "Donors with `n_total` but no cells have shares of 0": ~has_cells & (totals > 0),
-    }
-    found = tuple(
-        CepipWarning(f"{text}: {listing(donors[which])}.") for text, which in unmatched.items() if which.any()
-    )
-    return {"donor": np.arange(totals.size), "n_total": totals, "left_out": left_out}, found
+    return Analysis(adata, key, copy=copy).apply(DonorSharesStep(n_total))
 
 
 @documented(
@@ -97,7 +84,7 @@ def associate(
     adata: AnnData,
     outcomes: str | Sequence[str],
     *,
-    predictor: str = AssociateStep.predictor,
+    predictor: Predictor = AssociateStep.predictor,
     covariates: str | Sequence[str] = (),
     donor_table: DonorTable = None,
     min_donors: int = AssociateStep.min_donors,
@@ -123,25 +110,62 @@ def associate(
     >>> cepip.get.associate(adata)["coding"].tolist()
     ['', 'control = 0, case = 1']
     """
-    later = LaterStep("associate", dict(locals()), ("donor_shares",))
-    check_choice("predictor", predictor, _PREDICTORS)
-    outcomes, covariates = as_names(outcomes, "outcomes"), as_names(covariates, "covariates")
-    if not outcomes:
-        raise InputError("`outcomes` is empty. Name at least one.")
-    donors = DonorValues(later.stored, donor_table)
-    outputs = {}
-    for subset, run in later.runs.items():
-        step = later.build(AssociateStep, variables=_variables(donors, outcomes, covariates, subset))
-        output = step(run, 1)
-        outputs[subset] = {step.name: replace(output, warnings=donors.warnings + output.warnings)}
-    return later.store(outputs, params_of(step) | {"outcomes": outcomes, "covariates": covariates})
+    step = AssociateStep(as_names(outcomes, "outcomes"), as_names(covariates, "covariates"), predictor, min_donors, donor_table)
+    return Analysis(adata, key, copy=copy).apply(step)
 
 
-def _variables(donors: DonorValues, outcomes: list[str], covariates: list[str], subset: str) -> DonorVariables:
-    numbers, codings = {}, {}
-    for name in outcomes:
-        numbers[name], codings[name] = code_outcome(donors.get(name, "outcomes", subset), name)
-        if codings[name]:
-            log(subset, f"{name} is coded as {codings[name]}")
-    values, terms = expand_covariates({name: donors.get(name, "covariates", subset) for name in covariates})
-    return DonorVariables(numbers, codings, values.reshape(len(donors.donors), len(terms)), terms)
+@documented(
+    contrasts='Pairs of the groups `PostIP`, `PreIP`, `NMPost` and `NMPre`, as `"PostIP_vs_NMPre"` or as a tuple.\n'
+    "By default, the two sides of the IP inside and outside the Module, and the Module against the rest on each side.",
+    unit='`"donor"` tests per-donor fold changes with the signed-rank test. `"cell"` uses the rank-sum test, and\n'
+    "treats the cells of one donor as independent.",
+    min_cells="The fewest cells in each group.",
+    min_pct="The least share of either group's cells in which a tested gene is above 0.",
+    min_cells_donor="The fewest cells that a donor needs in both groups.",
+    min_donors="The fewest such donors.",
+    min_pct_donors="The least share of those donors in which a tested gene's fold change is not 0.",
+    fdr="A significant gene's adjusted p is below this.",
+    lfc="A significant gene's absolute log2 fold change is at least this.",
+    layer="The layer to read. With neither `layer` nor `use_raw`, the source is the one that the fit read.",
+)
+def deg(
+    adata: AnnData,
+    contrasts: Contrasts = None,
+    *,
+    unit: Unit = DegSettings.unit,
+    min_cells: int = DegSettings.min_cells,
+    min_pct: float = DegSettings.min_pct,
+    min_cells_donor: int = DegSettings.min_cells_donor,
+    min_donors: int = DegSettings.min_donors,
+    min_pct_donors: float = DegSettings.min_pct_donors,
+    fdr: float = DegSettings.fdr,
+    lfc: float = DegSettings.lfc,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    check_values: bool | None = None,
+    key: str = "cepip",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Test every gene between groups of `cepip_group`. Needs :func:`cepip`, or :func:`inflection_point`.
+
+    Expects log1p values. The GOI and its partners differ across the IP by construction.
+
+    Returns
+    -------
+    `None`, or the copy. Sets the tables `deg` and `deg_contrasts` in `.uns[key]`. The second has each contrast's
+    sizes and counts, or why it could not be tested.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
+    >>> significant = cepip.get.deg(adata).query("significant")
+    """
+    analysis = Analysis(adata, key, copy=copy, n_jobs=n_jobs)
+    expression = inherited_expression(analysis.stored, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols, check_values=check_values, n_threads=analysis.n_threads)
+    step = DegStep(contrasts=contrasts, unit=unit, min_cells=min_cells, min_pct=min_pct, min_cells_donor=min_cells_donor, min_donors=min_donors, min_pct_donors=min_pct_donors, fdr=fdr, lfc=lfc, expression=expression, names_source=layer is not None or use_raw is not None)
+    return analysis.apply(step)

@@ -1,33 +1,54 @@
 """The tools that start an analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from anndata import AnnData
 
-from .._core.arrays import Floats
-from .._core.partners.screen import ScreenSettings as Screen
-from .._core.steps.band import BandStep as Band
-from .._core.steps.cmrf import CmrfStep as Cmrf
-from .._core.steps.fit import FitStep as Fit
-from .._core.steps.inflection import InflectionStep as Inflection
-from .._core.steps.skcs import SkcsStep as Skcs
-from .._docs import LOG_DEPTH, documented
-from .._read.expression import Exclude
-from .._read.population import Mask
-from ._settings import Rng, step_names
-from ._start import start_analysis
+from .._core.composite import Direction
+from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
+from .._core.deg import DegSettings, Unit
+from .._core.gate.search import Search
+from .._core.parallel import thread_count
+from .._core.partners.rules import Rule
+from .._core.partners.screen import ScreenSettings
+from .._core.seeds import Rng, seed_from
+from .._core.smooth.settings import BasisSize, SmootherName
+from .._core.trust.controls import ControlSettings
+from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
+from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
+from .._pipeline.check_partners import run_check
+from .._pipeline.counts import CountSource, PartnerRule
+from .._pipeline.cscore import run_cscore, run_diff_cscore
+from .._pipeline.relation import Relation, Spine
+from .._pipeline.scan import run_scan, screen_for
+from .._pipeline.screen import Screener, run_screen
+from .._pipeline.start import PartnerSearch, start_analysis, later_steps
+from .._pipeline.steps.associate import AssociateStep, Predictor
+from .._pipeline.steps.band import BandStep
+from .._pipeline.steps.bend import BendStep
+from .._pipeline.steps.class_tests import ClassTestsStep
+from .._pipeline.steps.cmrf import CmrfStep
+from .._pipeline.steps.controls import ControlsStep
+from .._pipeline.steps.deg import Contrasts, DegStep
+from .._pipeline.steps.donor_shares import DonorSharesStep
+from .._pipeline.steps.fit import FitStep
+from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
+from .._pipeline.steps.skcs import SkcsStep
+from .._pipeline.steps.stability import StabilityStep
+from .._pipeline.steps.validate import ValidateStep
+from .._read.donor_variables import DonorTable
+from .._read.expression import Exclude, Expression
+from .._read.frames import as_names
+from .._read.population import Mask, read_population
+from .._store.donors import DonorTotals
+from .._store.stored import open_screen
+from .._store.write import Target
 
-_DOCS = {
-    "partners": "Genes or numeric `.obs` columns, whose mean is the composite. `None` screens for them: with the\n"
-    'published rank thresholds if three genes pass those, and otherwise by evidence, as `method="adjusted"` of\n'
-    ":func:`screen` does.",
-    "rs": "The least Spearman correlation of a partner. Giving it, or `tau`, asks for the rank screen alone, where\n"
-    "the two default to 0.6 and 0.5.",
-    "depth_key": LOG_DEPTH,
-}
+__all__ = ['cepip', 'fit']
 
 
-@documented(**_DOCS)
+@documented(METHOD_SECTIONS, **PARTNER_SEARCH)
 def cepip(
     adata: AnnData,
     goi: str,
@@ -38,50 +59,50 @@ def cepip(
     mask_obs: Mask = None,
     expressed_only: bool = False,
     covariates: str | Sequence[str] = (),
-    direction: str = "positive",
+    direction: Direction = "positive",
     min_donor_cells: int | None = None,
     layer: str | None = None,
     use_raw: bool = False,
     gene_symbols: str | None = None,
-    skcs: bool = True,
-    cmrf: bool = True,
-    n_partners: int = Screen.n_partners,
+    check_values: bool = True,
+    n_partners: int = ScreenSettings.n_partners,
     exclude: Exclude = None,
     depth_key: str | None = None,
     rs: float | None = None,
     tau: float | None = None,
-    min_pct: float = Screen.min_pct,
-    min_mean: float = Screen.min_mean,
-    min_partner_cells: int = Screen.min_partner_cells,
-    max_cells: int | None = Screen.max_cells,
-    k: int | str = Fit.k,
-    k_max: int = Fit.k_max,
-    gamma: float = Fit.gamma,
-    min_donors: int = Fit.min_donors,
-    smoother: str = Fit.smoother,
-    monotone: bool = Fit.monotone,
-    ip_k: int | str = Inflection.ip_k,
-    ip_axis: str = Inflection.ip_axis,
-    crossing: str = Inflection.crossing,
-    z: float = Inflection.z,
-    resid_k: int = Inflection.resid_k,
-    min_top_cells: int = Inflection.min_top_cells,
-    falling_p: float = Inflection.falling_p,
-    s_min: float = Skcs.s_min,
-    k_min: float = Skcs.k_min,
-    kappa: float = Band.kappa,
-    bw: float = Band.bw,
-    coverage: float = Band.coverage,
-    spine_k: int | str | None = Band.spine_k,
-    min_spine_cells: int = Band.min_spine_cells,
-    y_spine: str | Sequence[str] | Floats | None = None,
-    folds: int = Cmrf.folds,
-    repeats: int = Cmrf.repeats,
-    seed: int = Cmrf.seed,
-    alpha: float = Cmrf.alpha,
-    search: str = Cmrf.search,
+    min_pct: float = ScreenSettings.min_pct,
+    min_mean: float = ScreenSettings.min_mean,
+    min_partner_cells: int = ScreenSettings.min_partner_cells,
+    max_cells: int | None = ScreenSettings.max_cells,
+    k: BasisSize = FitStep.k,
+    k_max: int = FitStep.k_max,
+    gamma: float = FitStep.gamma,
+    min_donors: int = FitStep.min_donors,
+    smoother: SmootherName = FitStep.smoother,
+    monotone: bool = FitStep.monotone,
+    ip_k: BasisSize = InflectionStep.ip_k,
+    ip_axis: Axis = InflectionStep.ip_axis,
+    crossing: Crossing = InflectionStep.crossing,
+    z: float = InflectionStep.z,
+    resid_k: int = InflectionStep.resid_k,
+    min_top_cells: int = InflectionStep.min_top_cells,
+    falling_p: float = InflectionStep.falling_p,
+    skcs: bool = True,
+    cmrf: bool = True,
+    s_min: float = SkcsStep.s_min,
+    k_min: float = SkcsStep.k_min,
+    kappa: float = BandStep.kappa,
+    bw: float = BandStep.bw,
+    coverage: float = BandStep.coverage,
+    spine_k: BasisSize | None = BandStep.spine_k,
+    min_spine_cells: int = BandStep.min_spine_cells,
+    y_spine: Spine = None,
+    folds: int = CmrfStep.folds,
+    repeats: int = CmrfStep.repeats,
+    seed: int = CmrfStep.seed,
+    alpha: float = CmrfStep.alpha,
+    search: Search = CmrfStep.search,
     rng: Rng = 0,
-    check_values: bool = True,
     key_added: str = "cepip",
     n_jobs: int | None = None,
     copy: bool = False,
@@ -98,7 +119,7 @@ def cepip(
 
     - `.obs`: `cepip_ep`, `cepip_trep`, `cepip_ip_side`, `cepip_s_score`, `cepip_k_score`, `cepip_core`,
       `cepip_cell_class`, `cepip_in_module` and `cepip_group`. Cells that were not analysed are NaN, or False.
-    - `.obsm["cepip"]`: the other per-cell values.
+    - `.obsm["cepip"]`: the record of those and of the other per-cell values, which later steps read.
     - `.uns["cepip"]`: the settings, the summary and the tables. `.uns["<column>_colors"]` for each categorical.
 
     Examples
@@ -109,10 +130,19 @@ def cepip(
     >>> adata.obs["cepip_group"].cat.categories.tolist()
     ['PreIP', 'NMPre', 'PostIP', 'NMPost']
     """
-    return start_analysis(dict(locals()), step_names(skcs=skcs, cmrf=cmrf))
+    steps = [InflectionStep(ip_k=ip_k, ip_axis=ip_axis, crossing=crossing, z=z, resid_k=resid_k, min_top_cells=min_top_cells, falling_p=falling_p), SkcsStep(s_min=s_min, k_min=k_min), BandStep(kappa=kappa, bw=bw, coverage=coverage, spine_k=spine_k, min_spine_cells=min_spine_cells, y_spine=y_spine), CmrfStep(folds=folds, repeats=repeats, seed=seed, alpha=alpha, search=search), ValidateStep()]
+    return start_analysis(
+    Target(adata, key_added, "fit", copy),
+    Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+    read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+    Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
+    partners,
+    PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),
+    FitStep(k=k, k_max=k_max, gamma=gamma, min_donors=min_donors, smoother=smoother, monotone=monotone),
+    [step for step in steps if type(step) in later_steps(skcs=skcs, cmrf=cmrf)],)
 
 
-@documented(**_DOCS)
+@documented(**PARTNER_SEARCH)
 def fit(
     adata: AnnData,
     goi: str,
@@ -123,26 +153,26 @@ def fit(
     mask_obs: Mask = None,
     expressed_only: bool = False,
     covariates: str | Sequence[str] = (),
-    direction: str = "positive",
+    direction: Direction = "positive",
     min_donor_cells: int | None = None,
     layer: str | None = None,
     use_raw: bool = False,
     gene_symbols: str | None = None,
-    n_partners: int = Screen.n_partners,
+    n_partners: int = ScreenSettings.n_partners,
     exclude: Exclude = None,
     depth_key: str | None = None,
     rs: float | None = None,
     tau: float | None = None,
-    min_pct: float = Screen.min_pct,
-    min_mean: float = Screen.min_mean,
-    min_partner_cells: int = Screen.min_partner_cells,
-    max_cells: int | None = Screen.max_cells,
-    k: int | str = Fit.k,
-    k_max: int = Fit.k_max,
-    gamma: float = Fit.gamma,
-    min_donors: int = Fit.min_donors,
-    smoother: str = Fit.smoother,
-    monotone: bool = Fit.monotone,
+    min_pct: float = ScreenSettings.min_pct,
+    min_mean: float = ScreenSettings.min_mean,
+    min_partner_cells: int = ScreenSettings.min_partner_cells,
+    max_cells: int | None = ScreenSettings.max_cells,
+    k: BasisSize = FitStep.k,
+    k_max: int = FitStep.k_max,
+    gamma: float = FitStep.gamma,
+    min_donors: int = FitStep.min_donors,
+    smoother: SmootherName = FitStep.smoother,
+    monotone: bool = FitStep.monotone,
     rng: Rng = 0,
     check_values: bool = True,
     key_added: str = "cepip",
@@ -171,4 +201,12 @@ def fit(
     >>> adata.obs["cepip_trep"].dtype
     dtype('bool')
     """
-    return start_analysis(dict(locals()), ["fit"])
+    return start_analysis(
+    Target(adata, key_added, "fit", copy),
+    Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+    read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+    Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
+    partners,
+    PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),
+    FitStep(k=k, k_max=k_max, gamma=gamma, min_donors=min_donors, smoother=smoother, monotone=monotone),
+    )

@@ -1,91 +1,228 @@
-"""Opening one subset for a screen."""
+"""Finding partners, checking them, and running the method for many GOIs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
+from anndata import AnnData
 
-from .._core.arrays import Bools, Ints
-from .._core.blocks.matrix import Matrix
-from .._core.blocks.scale import LOG
-from .._core.blocks.totals import Totals, gene_totals
-from .._core.errors import AnalysisError
-from .._core.partners.adjusted import Adjusted, Nuisance
-from .._core.partners.rules import Found, Screen
-from .._core.partners.screen import ScreenSettings, choose_cells, gate_gois
-from .._read.depth import read_depth
-from .._read.expression import IN_OBS, Expression
-from .._read.population import Population, read_covariates, read_numeric
+from .._core.composite import Direction
+from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
+from .._core.deg import DegSettings, Unit
+from .._core.gate.search import Search
+from .._core.parallel import thread_count
+from .._core.partners.rules import Rule
+from .._core.partners.screen import ScreenSettings
+from .._core.seeds import Rng, seed_from
+from .._core.smooth.settings import BasisSize, SmootherName
+from .._core.trust.controls import ControlSettings
+from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
+from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
+from .._pipeline.check_partners import run_check
+from .._pipeline.counts import CountSource, PartnerRule
+from .._pipeline.cscore import run_cscore, run_diff_cscore
+from .._pipeline.relation import Relation, Spine
+from .._pipeline.scan import run_scan, screen_for
+from .._pipeline.screen import Screener, run_screen
+from .._pipeline.start import PartnerSearch, start_analysis, later_steps
+from .._pipeline.steps.associate import AssociateStep, Predictor
+from .._pipeline.steps.band import BandStep
+from .._pipeline.steps.bend import BendStep
+from .._pipeline.steps.class_tests import ClassTestsStep
+from .._pipeline.steps.cmrf import CmrfStep
+from .._pipeline.steps.controls import ControlsStep
+from .._pipeline.steps.deg import Contrasts, DegStep
+from .._pipeline.steps.donor_shares import DonorSharesStep
+from .._pipeline.steps.fit import FitStep
+from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
+from .._pipeline.steps.skcs import SkcsStep
+from .._pipeline.steps.stability import StabilityStep
+from .._pipeline.steps.validate import ValidateStep
+from .._read.donor_variables import DonorTable
+from .._read.expression import Exclude, Expression
+from .._read.frames import as_names
+from .._read.population import Mask, read_population
+from .._store.donors import DonorTotals
+from .._store.stored import open_screen
+from .._store.write import Target
 
-_MIN_CELLS = 10
+__all__ = ['check_partners', 'scan', 'screen']
 
 
-@dataclass(frozen=True)
-class Screener:
-    """What the screens of a population's subsets share."""
+@documented(
+    goi="One or several genes, or numeric columns of `.obs`. `None` screens every gene.",
+    negative="Also keep partners whose correlations are at or below the thresholds' negatives. By default they are\n"
+    'kept, except by `method="adjusted"`, which is one-sided.',
+    min_donor_cells="Leave out donors with fewer cells.",
+    strata="A column of `.obs` whose levels get equal shares of `max_cells`.",
+    method='`"rank"`, the published thresholds, which suit deep data; `"adjusted"`, which asks for evidence within\n'
+    'donors and at equal depth; or `"cscore"`, which reads counts.',
+    min_est="With CS-CORE, the least estimate of a partner.",
+    fdr="A partner's adjusted p is below this. The rank screen has none.",
+    covariates="Numeric or categorical columns of `.obs` to adjust for. The rank screen cannot.",
+    depth_key=f"{LOG_DEPTH} CS-CORE's default is the sum over all genes.",
+)
+def screen(
+    adata: AnnData,
+    goi: str | Sequence[str] | None = None,
+    *,
+    donor_key: str | None = None,
+    groupby: str | None = None,
+    mask_obs: Mask = None,
+    rs: float = ScreenSettings.rs,
+    tau: float = ScreenSettings.tau,
+    negative: bool | None = None,
+    min_pct: float = ScreenSettings.min_pct,
+    min_mean: float = ScreenSettings.min_mean,
+    min_partner_cells: int = ScreenSettings.min_partner_cells,
+    min_donor_cells: int = ScreenSettings.min_donor_cells,
+    max_cells: int | None = ScreenSettings.max_cells,
+    strata: str | None = None,
+    method: Rule = "rank",
+    n_partners: int = ScreenSettings.n_partners,
+    exclude: Exclude = None,
+    min_est: float = PartnerRule.min_est,
+    fdr: float = ScreenSettings.fdr,
+    covariates: str | Sequence[str] = (),
+    depth_key: str | None = None,
+    layer: str | None = None,
+    use_raw: bool = False,
+    gene_symbols: str | None = None,
+    rng: Rng = 0,
+    check_values: bool = True,
+    key_added: str = "cepip_screen",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Find partner genes: those that pass a Spearman and a Kendall threshold with a gene of interest.
 
-    expression: Expression
-    population: Population
-    gois: Sequence[str] | None
-    """None for all genes."""
-    allowed: Bools
-    settings: ScreenSettings
-    seed: int = 0
-    strata: Ints | None = None
-    covariates: Sequence[str] = ()
-    depth_key: str | None = None
+    Expects log-normalised values, and zeros count in both correlations. With `method="adjusted"`, partners are the
+    `n_partners` strongest of the genes whose correlation, adjusted for donors, depth and covariates, passes a one-sided
+    `fdr`; a GOI that is named need not pass `min_pct` or `min_mean`. With `method="cscore"` it expects counts,
+    and a partner is a gene with a high and significant estimate, a valid variance and enough counts.
 
-    def positions(self, subset: str) -> Ints:
-        """Return the positions in the population of the subset's cells that are screened."""
-        at = self.population.subsets[subset]
-        donors, levels = (None if codes is None else codes[at] for codes in (self.population.donor_codes, self.strata))
-        at = at[choose_cells(at.size, donors, levels, self.settings, self.seed)]
-        if at.size < _MIN_CELLS:
-            raise AnalysisError(
-                f"There are {at.size} cells to screen, after leaving out donors with fewer than "
-                f"`min_donor_cells={self.settings.min_donor_cells}`; the screen needs {_MIN_CELLS}."
-            )
-        return at
+    Returns
+    -------
+    `None`, or the copy. Sets `.uns[key_added]`, with the tables `screen` and `ranking`. Read it with
+    :func:`cepip.get.screen`, :func:`cepip.get.ranking` and :func:`cepip.get.partners`.
 
-    def open(self, cells: Ints, needs: str = LOG) -> Screen:
-        """Make the first pass over the matrix."""
-        matrix = self.expression.matrix.for_passes(cells)
-        return self._screen(matrix, cells, gene_totals(matrix), needs)
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata, donor_key="donor")
+    >>> "MOD1" in cepip.get.partners(adata, "GOI")
+    True
+    """
+    target = Target(adata, key_added, "screen", copy)
+    settings = ScreenSettings(rs=rs, tau=tau, negative=method != "adjusted" if negative is None else negative, min_pct=min_pct, min_mean=min_mean, min_partner_cells=min_partner_cells, min_donor_cells=min_donor_cells, max_cells=max_cells, n_partners=n_partners, fdr=fdr)
+    screener = Screener(Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)), read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key), None if goi is None else as_names(goi, "goi"), settings, exclude=exclude, seed=seed_from(rng), strata=strata, covariates=as_names(covariates, "covariates"), depth_key=depth_key)
+    return run_screen(target, screener, method, PartnerRule(min_est, fdr))
 
-    def by_rank(self, subset: str) -> tuple[Screen, Found]:
-        """Screen a subset with the rank thresholds."""
-        screen = self.open(self.population.cells[self.positions(subset)])
-        return screen, screen.by_rank()
 
-    def by_evidence(self, subset: str) -> tuple[Screen, Found]:
-        """Screen a subset with the adjusted correlation. A GOI that was named is screened however rare it is."""
-        screen, adjusted = self._adjust(subset)
-        screen = screen if self.gois is None else screen.ungated()
-        return screen, screen.by_evidence(adjusted, (1, -1) if self.settings.negative else (1,))
+@documented(
+    key=SCREEN_KEY,
+    layer="The layer with the counts. By default, `.X`.",
+    mask_obs="Needed only if the screen was given an array as its mask: that array.",
+    min_est="A confirmed partner's estimate is at least this, in the direction of its rank correlation.",
+    fdr="A confirmed partner's p, adjusted over the screen's pairs, is below this.",
+)
+def check_partners(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    use_raw: bool = False,
+    depth_key: str | None = None,
+    covariates: str | Sequence[str] = (),
+    min_est: float = 0.3,
+    fdr: float = PartnerRule.fdr,
+    mask_obs: Mask = None,
+    check_values: bool = True,
+    key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Check a screen's partners with CS-CORE, which sequencing depth does not inflate. Needs :func:`screen`.
 
-    def by_default(self, subset: str, sign: int) -> tuple[Screen, dict[int, Found]]:
-        """Screen a subset with whichever of the two suits each GOI."""
-        screen, adjusted = self._adjust(subset)
-        return screen, screen.by_default(adjusted, sign)
+    Expects raw counts, and uses all cells of the screen's population.
 
-    def _adjust(self, subset: str) -> tuple[Screen, Adjusted]:
-        at, donors = self.positions(subset), self.population.donor_codes
-        cells = self.population.cells[at]
-        matrix = self.expression.matrix.for_passes(cells)
-        covariates, _ = read_covariates(self.expression.adata, list(self.covariates), cells)
-        depth = read_depth(self.expression, matrix, cells, self.depth_key)
-        adjusted = Adjusted.of(matrix, Nuisance.of(None if donors is None else donors[at], depth, covariates))
-        return self._screen(matrix, cells, adjusted.totals, LOG), adjusted
+    Returns
+    -------
+    `None`, or the copy. Sets the table `partner_check` in `.uns[key]`. :func:`cepip.get.screen` then has the columns
+    `cscore_est`, `cscore_pval`, `cscore_pval_adj` and `cscore_confirmed`.
 
-    def _screen(self, matrix: Matrix, cells: Ints, totals: Totals, needs: str) -> Screen:
-        self.expression.check(totals.scale, needs=needs)
-        if self.gois is None:
-            ids, columns = np.flatnonzero(self.allowed), []
-        else:
-            ids = self.expression.locate(self.gois, "goi")
-            columns = [name for name, at in zip(self.gois, ids, strict=True) if at == IN_OBS]
-            ids[ids == IN_OBS] = np.arange(-len(columns), 0)
-        vectors = np.array([read_numeric(self.expression.adata, name, cells, "goi") for name in columns])
-        gois = gate_gois(ids, vectors.reshape(-1, cells.size), totals, self.settings)
-        names = np.append(self.expression.labels.to_numpy(), np.array(columns, object))
-        return Screen(matrix, totals, gois, self.allowed, names, self.settings)
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata, "GOI")
+    >>> cepip.tl.check_partners(adata, layer="counts", depth_key="total_counts")
+    >>> bool(cepip.get.screen(adata)["cscore_confirmed"].all())
+    True
+    """
+    stored = open_screen(adata, key)
+    target, population = Target(adata, stored.key, stored.kind, copy), inherited_population(stored, mask_obs=mask_obs)
+    expression = inherited_expression(stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=thread_count(n_jobs))
+    source = CountSource(expression, depth_key, as_names(covariates, "covariates"))
+    return run_check(target, stored, population, source, PartnerRule(min_est, fdr))
+
+
+@documented(
+    depth_key=LOG_DEPTH,
+    gois="The GOIs. By default, all for which the screen found positive partners.",
+    screen_key="The screen that gives the partners. Where the arguments that choose cells and values are `None`, they\n"
+    "are the screen's; others do not change its partners. Without a screen of `gois`, they are screened here, in\n"
+    "each subset, as :func:`cepip` would.",
+    settings='Further arguments of :func:`cepip` that set the method, such as `{"crossing": "first"}`.',
+)
+def scan(
+    adata: AnnData,
+    gois: str | Sequence[str] | None = None,
+    *,
+    screen_key: str = "cepip_screen",
+    donor_key: str | None = None,
+    groupby: str | None = None,
+    mask_obs: Mask = None,
+    expressed_only: bool = False,
+    covariates: str | Sequence[str] = (),
+    min_donor_cells: int | None = None,
+    depth_key: str | None = None,
+    skcs: bool = True,
+    cmrf: bool = True,
+    settings: Mapping[str, Any] | None = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    check_values: bool | None = None,
+    key_added: str = "cepip_scan",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Run the method for many GOIs, each with its positive partners, and keep a row of each.
+
+    Expects log-normalised values. Nothing is written to `.obs`: run :func:`cepip` for the GOIs worth a closer look.
+
+    Returns
+    -------
+    `None`, or the copy. Sets `.uns[key_added]`, with the table `scan`. Read it with :func:`cepip.get.scan`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata, donor_key="donor")
+    >>> cepip.tl.scan(adata, cmrf=False)
+    >>> best = cepip.get.scan(adata).nlargest(3, "de")
+    """
+    target, names = Target(adata, key_added, "scan", copy), None if gois is None else as_names(gois, "gois")
+    screen, n_threads = screen_for(adata, screen_key, names), thread_count(n_jobs)
+    if screen is None:
+        expression = Expression(adata, layer, bool(use_raw), gene_symbols, check_values is not False, n_threads)
+        population = read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key)
+    else:
+        if screen.params["method"] == "cscore":  # which read counts, and the method cannot use those
+            use_raw, check_values = bool(use_raw), check_values is not False
+        expression = inherited_expression(screen, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols, check_values=check_values, n_threads=n_threads)
+        population = inherited_population(screen, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key)
+    relation = Relation("", as_names(covariates, "covariates"), depth_key=depth_key, expressed_only=expressed_only, min_donor_cells=min_donor_cells)
+    steps = later_steps(skcs=skcs, cmrf=cmrf)
+    return run_scan(target, expression, population, relation, names, screen, steps, settings or {})

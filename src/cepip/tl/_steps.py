@@ -1,30 +1,60 @@
 """The steps after the fit, one tool each. A rerun clears the steps that were built on it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
 from anndata import AnnData
 
-from .._core.arrays import Floats
-from .._core.steps.band import BandStep
-from .._core.steps.class_tests import ClassTestsStep
-from .._core.steps.cmrf import CmrfStep
-from .._core.steps.inflection import InflectionStep
-from .._core.steps.skcs import SkcsStep
-from .._core.steps.validate import ValidateStep
-from .._docs import documented
-from ._inputs import CellChoice, read_spine, spine_param
-from ._later import LaterStep
-from ._settings import Rng, pick, seed_from
+from .._core.composite import Direction
+from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
+from .._core.deg import DegSettings, Unit
+from .._core.gate.search import Search
+from .._core.parallel import thread_count
+from .._core.partners.rules import Rule
+from .._core.partners.screen import ScreenSettings
+from .._core.seeds import Rng, seed_from
+from .._core.smooth.settings import BasisSize, SmootherName
+from .._core.trust.controls import ControlSettings
+from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
+from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
+from .._pipeline.check_partners import run_check
+from .._pipeline.counts import CountSource, PartnerRule
+from .._pipeline.cscore import run_cscore, run_diff_cscore
+from .._pipeline.relation import Relation, Spine
+from .._pipeline.scan import run_scan, screen_for
+from .._pipeline.screen import Screener, run_screen
+from .._pipeline.start import PartnerSearch, start_analysis, later_steps
+from .._pipeline.steps.associate import AssociateStep, Predictor
+from .._pipeline.steps.band import BandStep
+from .._pipeline.steps.bend import BendStep
+from .._pipeline.steps.class_tests import ClassTestsStep
+from .._pipeline.steps.cmrf import CmrfStep
+from .._pipeline.steps.controls import ControlsStep
+from .._pipeline.steps.deg import Contrasts, DegStep
+from .._pipeline.steps.donor_shares import DonorSharesStep
+from .._pipeline.steps.fit import FitStep
+from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
+from .._pipeline.steps.skcs import SkcsStep
+from .._pipeline.steps.stability import StabilityStep
+from .._pipeline.steps.validate import ValidateStep
+from .._read.donor_variables import DonorTable
+from .._read.expression import Exclude, Expression
+from .._read.frames import as_names
+from .._read.population import Mask, read_population
+from .._store.donors import DonorTotals
+from .._store.stored import open_screen
+from .._store.write import Target
+
+__all__ = ['band', 'class_tests', 'cmrf', 'inflection_point', 'skcs', 'validate']
 
 
 @documented()
 def inflection_point(
     adata: AnnData,
     *,
-    ip_k: int | str = InflectionStep.ip_k,
-    ip_axis: str = InflectionStep.ip_axis,
-    crossing: str = InflectionStep.crossing,
+    ip_k: BasisSize = InflectionStep.ip_k,
+    ip_axis: Axis = InflectionStep.ip_axis,
+    crossing: Crossing = InflectionStep.crossing,
     z: float = InflectionStep.z,
     resid_k: int = InflectionStep.resid_k,
     min_top_cells: int = InflectionStep.min_top_cells,
@@ -54,8 +84,8 @@ def inflection_point(
     >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
     >>> cepip.tl.inflection_point(adata, ip_axis="x")
     """
-    later = LaterStep("inflection_point", dict(locals()), ("spline",))
-    return later.apply(later.build(InflectionStep))
+    step = InflectionStep(ip_k=ip_k, ip_axis=ip_axis, crossing=crossing, z=z, resid_k=resid_k, min_top_cells=min_top_cells, falling_p=falling_p)
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
 @documented()
@@ -85,8 +115,8 @@ def skcs(
     >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
     >>> cepip.tl.skcs(adata, k_min=0.4)
     """
-    later = LaterStep("skcs", dict(locals()))
-    return later.apply(later.build(SkcsStep))
+    step = SkcsStep(s_min=s_min, k_min=k_min)
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
 @documented()
@@ -96,9 +126,9 @@ def band(
     kappa: float = BandStep.kappa,
     bw: float = BandStep.bw,
     coverage: float = BandStep.coverage,
-    spine_k: int | str | None = BandStep.spine_k,
+    spine_k: BasisSize | None = BandStep.spine_k,
     min_spine_cells: int = BandStep.min_spine_cells,
-    y_spine: str | Sequence[str] | Floats | None = None,
+    y_spine: Spine = None,
     key: str = "cepip",
     n_jobs: int | None = None,
     copy: bool = False,
@@ -121,16 +151,8 @@ def band(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor", cmrf=False)
     >>> cepip.tl.band(adata, kappa=0.25)
     """
-    later = LaterStep("band", dict(locals()))
-    step, stored = later.build(BandStep), later.stored
-    for run in later.runs.values():
-        run.cells.pop("y_spine", None)
-    if y_spine is not None:
-        analysed = np.flatnonzero(stored.subset_codes >= 0)
-        values = pick(CellChoice, stored.params).sign * read_spine(later.expression(), y_spine, analysed)
-        for subset, run in later.runs.items():
-            run.cells["y_spine"] = values[np.searchsorted(analysed, stored.rows[subset])]
-    return later.apply(step, y_spine=spine_param(y_spine))
+    step = BandStep(kappa=kappa, bw=bw, coverage=coverage, spine_k=spine_k, min_spine_cells=min_spine_cells, y_spine=y_spine)
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
 @documented()
@@ -141,7 +163,7 @@ def cmrf(
     repeats: int = CmrfStep.repeats,
     seed: int = CmrfStep.seed,
     alpha: float = CmrfStep.alpha,
-    search: str = CmrfStep.search,
+    search: Search = CmrfStep.search,
     key: str = "cepip",
     n_jobs: int | None = None,
     copy: bool = False,
@@ -167,8 +189,8 @@ def cmrf(
     >>> cepip.tl.band(adata)
     >>> cepip.tl.cmrf(adata, repeats=20)
     """
-    later = LaterStep("cmrf", dict(locals()))
-    return later.apply(later.build(CmrfStep))
+    step = CmrfStep(folds=folds, repeats=repeats, seed=seed, alpha=alpha, search=search)
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
 @documented()
@@ -190,8 +212,7 @@ def validate(adata: AnnData, *, key: str = "cepip", n_jobs: int | None = None, c
     >>> cepip.tl.cmrf(adata, seed=1)
     >>> cepip.tl.validate(adata)
     """
-    later = LaterStep("validate", dict(locals()))
-    return later.apply(later.build(ValidateStep))
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(ValidateStep())
 
 
 @documented(
@@ -229,5 +250,5 @@ def class_tests(
     >>> cepip.get.class_tests(adata)["test"].tolist()
     ['jonckheere_terpstra', 'hoeffding', 'distance_correlation']
     """
-    later = LaterStep("class_tests", dict(locals()))
-    return later.apply(later.build(ClassTestsStep, seed=seed_from(rng)))
+    step = ClassTestsStep(seed_from(rng), jt_permutations, hoeffding_permutations, dcor_permutations, max_permuted_cells)
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)

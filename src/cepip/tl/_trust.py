@@ -1,19 +1,117 @@
-"""How far to trust a result: its bootstrap, and the test for a bend."""
+"""How far to trust a result: its controls, its bootstrap, and the test for a bend."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from anndata import AnnData
 
-from .._core.steps.bend import BendStep
-from .._core.steps.stability import StabilityStep
-from .._docs import documented
-from ._later import LaterStep
-from ._settings import Rng, method_steps, seed_from
+from .._core.composite import Direction
+from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
+from .._core.deg import DegSettings, Unit
+from .._core.gate.search import Search
+from .._core.parallel import thread_count
+from .._core.partners.rules import Rule
+from .._core.partners.screen import ScreenSettings
+from .._core.seeds import Rng, seed_from
+from .._core.smooth.settings import BasisSize, SmootherName
+from .._core.trust.controls import ControlSettings
+from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
+from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
+from .._pipeline.check_partners import run_check
+from .._pipeline.counts import CountSource, PartnerRule
+from .._pipeline.cscore import run_cscore, run_diff_cscore
+from .._pipeline.relation import Relation, Spine
+from .._pipeline.scan import run_scan, screen_for
+from .._pipeline.screen import Screener, run_screen
+from .._pipeline.start import PartnerSearch, start_analysis, later_steps
+from .._pipeline.steps.associate import AssociateStep, Predictor
+from .._pipeline.steps.band import BandStep
+from .._pipeline.steps.bend import BendStep
+from .._pipeline.steps.class_tests import ClassTestsStep
+from .._pipeline.steps.cmrf import CmrfStep
+from .._pipeline.steps.controls import ControlsStep
+from .._pipeline.steps.deg import Contrasts, DegStep
+from .._pipeline.steps.donor_shares import DonorSharesStep
+from .._pipeline.steps.fit import FitStep
+from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
+from .._pipeline.steps.skcs import SkcsStep
+from .._pipeline.steps.stability import StabilityStep
+from .._pipeline.steps.validate import ValidateStep
+from .._read.donor_variables import DonorTable
+from .._read.expression import Exclude, Expression
+from .._read.frames import as_names
+from .._read.population import Mask, read_population
+from .._store.donors import DonorTotals
+from .._store.stored import open_screen
+from .._store.write import Target
 
-_LEVEL = "The confidence level of the intervals."
+__all__ = ['bend', 'controls', 'stability']
+
+
+@documented(
+    gene_sets="Further sets to run the GOI against, by name, such as housekeeping genes.",
+    layer="Where the values that the fit read are now, if they have been moved.",
+    n_sets="The number of distinct matched random sets.",
+    pool_size="Each partner's stand-in is drawn from this many genes nearest to it in mean and detection.",
+    n_shuffles="How often the GOI is shuffled, for the null of choosing.",
+    alpha="A real relation's two empirical p-values are at most this.",
+    min_de="A real relation keeps at least this DE after the adjustment for depth.",
+    depth_key=f"{LOG_DEPTH} If the fit had a `depth_key`, that is the default.",
+)
+def controls(
+    adata: AnnData,
+    gene_sets: Mapping[str, Sequence[str]] | None = None,
+    *,
+    n_sets: int = ControlSettings.n_sets,
+    n_shuffles: int = ControlSettings.n_shuffles,
+    pool_size: int = ControlSettings.pool_size,
+    alpha: float = ControlSettings.alpha,
+    min_de: float = ControlSettings.min_de,
+    depth_key: str | None = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    check_values: bool | None = None,
+    rng: Rng = 0,
+    key: str = "cepip",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Ask whether the GOI explains its partners better than chance, like genes or depth do. Needs :func:`fit`.
+
+    Reads the log-normalised values that the fit read. The relation counts as real if it passes three checks:
+
+    - Its DE exceeds that of random sets of genes that are as abundant as the partners.
+    - Within donors and at equal depth, the partners rise with the GOI more than the best genes of the whole matrix
+      do with a shuffled GOI. This allows for partners that were chosen in these same cells, by any screen.
+    - Some DE is left after an adjustment for log depth (a cubic).
+
+    Returns
+    -------
+    `None`, or the copy. Sets the tables `controls` and `shuffles` in `.uns[key]`, and in its summary:
+
+    - `controls_real`, with the reason as `controls_finding`, and in words as `verdict` and `controls_verdict`.
+    - `controls_pval` and `controls_median_de`, of the matched sets; `controls_de_depth_adjusted`.
+    - `controls_choice_pval`, `controls_effect` and `controls_chance_effect`, of the shuffles.
+    - `controls_grouping`, the `.obs` column of labels that the composite follows most, such as the cell type or the
+      donor, and `controls_grouping_share`, how much of its variance that explains.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.controls(adata, {"housekeeping": ["HK1", "HK2", "HK3"]}, n_sets=19)
+    >>> cepip.get.summary(adata)["controls_finding"][0]
+    'real'
+    """
+    analysis = Analysis(adata, key, copy=copy, n_jobs=n_jobs)
+    expression = inherited_expression(analysis.stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=analysis.n_threads)
+    return analysis.apply(ControlsStep(gene_sets=gene_sets, n_sets=n_sets, n_shuffles=n_shuffles, pool_size=pool_size, alpha=alpha, min_de=min_de, depth_key=depth_key, expression=expression, seed=seed_from(rng)))
 
 
 @documented(
     n_resamples="The number of resamples. With fewer than about 50, an interval is just their range, and too narrow.",
-    level=_LEVEL,
+    
     min_donors="The fewest donors to resample.",
     with_module="`False` leaves out `boot_module`, and so CMRF. That is much faster, and gives the same intervals.",
 )
@@ -51,19 +149,13 @@ def stability(
     >>> cepip.tl.stability(adata, n_resamples=20)
     >>> intervals = cepip.get.stability(adata)
     """
-    later = LaterStep("stability", dict(locals()))
-    later.read_covariates()
-    if with_module:
-        later.stored.require_groups()
-    names = ["fit", "inflection_point", *["skcs", "band", "cmrf"] * (with_module and "cmrf" in later.stored.steps)]
-    return later.apply(
-        later.build(StabilityStep, method_steps=method_steps(later.stored.params, names), seed=seed_from(rng))
-    )
+    step = StabilityStep(seed_from(rng), n_resamples=n_resamples, level=level, min_donors=min_donors, with_module=with_module)
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
 @documented(
     n_resamples="The number of sign flips for the test, and of resamples for the interval.",
-    level=_LEVEL,
+    
     alpha="The p at or below which the verdict is that the slope changes.",
     min_donors="With fewer donors, random blocks of their cells take their place.",
 )
@@ -96,5 +188,5 @@ def bend(
     >>> cepip.tl.bend(adata)
     >>> verdict = cepip.get.bend(adata)["verdict"][0]
     """
-    later = LaterStep("bend", dict(locals()))
-    return later.apply(later.build(BendStep, seed=seed_from(rng)))
+    step = BendStep(seed_from(rng), n_resamples=n_resamples, level=level, alpha=alpha, min_donors=min_donors)
+    return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)

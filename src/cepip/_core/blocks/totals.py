@@ -1,14 +1,15 @@
 """Sums over the cells of each label, for every gene, in one pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from ..arrays import Array, Floats, Ints
 from ..jit import kernel
-from .matrix import Matrix, Sparse, Tile
+from .matrix import Matrix, Sparse, Tile, dense_batches
 from .scale import Scale
 
 
@@ -124,3 +125,19 @@ def _row_sums(values: Sparse) -> Array:
 
 def _row_entries(values: Sparse) -> Array:
     return np.diff(values.indptr) if values.format == "csr" else np.bincount(values.indices, minlength=values.shape[0])
+
+
+def set_means(matrix: Matrix, sets: list[Ints]) -> Iterator[Floats]:
+    """Yield the sets' composites as sets × cells, as many at a time as one pass can hold."""
+    for batch in dense_batches(np.full(len(sets), matrix.shape[0])):
+        genes, rows = np.unique(np.concatenate(sets[batch]), return_inverse=True)
+        sizes = np.array([members.size for members in sets[batch]])
+        shares = sparse.csr_array((np.repeat(1 / sizes, sizes), (rows, np.repeat(np.arange(sizes.size), sizes))))
+        means = np.zeros((sizes.size, matrix.shape[0]))
+        for cells, part in matrix.take_genes(genes).map(partial(_tile_means, shares)):
+            means[:, cells] += part.T
+        yield means
+
+
+def _tile_means(shares: sparse.csr_array, tile: Tile) -> tuple[slice, Floats]:
+    return tile.cells, (tile.values @ shares[tile.genes]).toarray()

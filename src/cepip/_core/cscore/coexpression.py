@@ -16,7 +16,7 @@ from .fdr import adjust_pairs
 from .genes import GeneFit, fit_genes
 from .null import MAX_STRATA, ShuffledNull, stratify, stratum_sums
 from .pairs import GROUP_CELLS, pair_sums
-from .products import PANEL_GENES, Panel, make_panels
+from .products import PANEL_GENES, GenePanel, make_panels
 from .settings import CscoreSettings
 from .weights import Weights
 
@@ -153,7 +153,7 @@ class _Pairs:
     def published(self) -> tuple[Floats, Floats]:
         """Return the covariances and the statistics of a second regression, whose weights are taken at their word."""
 
-        def statistic(panel: Panel, contrast: Floats, right: Floats) -> Floats:
+        def statistic(panel: GenePanel, contrast: Floats, right: Floats) -> Floats:
             with np.errstate(invalid="ignore"):
                 return (contrast * right).sum(axis=0) / np.sqrt(contrast[0])
 
@@ -183,7 +183,7 @@ class _Pairs:
         return add_up(self.counts.map_cells(func))
 
     def _regress(
-        self, sums: list[Floats], statistic: Callable[[Panel, Floats, Floats], Floats] | None = None
+        self, sums: list[Floats], statistic: Callable[[GenePanel, Floats, Floats], Floats] | None = None
     ) -> list[Floats]:
         """Return the baseline coefficient of each pair and, if one is given, its statistic."""
 

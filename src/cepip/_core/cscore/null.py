@@ -14,7 +14,7 @@ from ..jit import kernel
 from .design import Design, column_products, unpack
 from .genes import GeneFit
 from .grouping import tight_groups
-from .products import Dense, Panel
+from .products import Dense, GenePanel
 from .weights import Weights
 
 MAX_STRATA = 192
@@ -113,7 +113,7 @@ class ShuffledNull:
             Dense(third - mean * (3 * second - mean * (3 * first - mean)), n),
         )
 
-    def statistic(self, panel: Panel, contrast: Floats, right: Floats) -> Floats:
+    def statistic(self, panel: GenePanel, contrast: Floats, right: Floats) -> Floats:
         """Turn the estimates, `contrast · right`, into standard normal deviates."""
         mean, variance, third = (term.product(panel) for term in self._terms)
         deviation = np.einsum("a...,a...->...", contrast, right - mean)

@@ -14,18 +14,18 @@ _TILE_CELLS = 400  # so that a dense panel of them stays in cache
 
 
 @dataclass(frozen=True)
-class Panel:
+class GenePanel:
     """A rectangle of pairs: the genes from `first` on, against some `genes`."""
 
     first: int
     genes: slice | Ints
 
 
-def make_panels(n_genes: int, goi: Ints | None) -> list[Panel]:
+def make_panels(n_genes: int, goi: Ints | None) -> list[GenePanel]:
     """Cover the columns of the genes of interest, or else the lower triangle."""
     if goi is None:
-        return [Panel(genes.start, genes) for genes in spans(n_genes, PANEL_GENES)]
-    return [Panel(0, goi[part]) for part in spans(len(goi), PANEL_GENES)]
+        return [GenePanel(genes.start, genes) for genes in spans(n_genes, PANEL_GENES)]
+    return [GenePanel(0, goi[part]) for part in spans(len(goi), PANEL_GENES)]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Dense:
     values: Floats
     factors: Floats
 
-    def product(self, panel: Panel) -> Floats:
+    def product(self, panel: GenePanel) -> Floats:
         """Return the panel of the product for each f."""
         right = self.factors[:, :, None] * self.values[:, None, panel.genes]
         product = self.values[:, panel.first :].T @ right.reshape(len(right), -1)
@@ -49,7 +49,7 @@ class LowRank:
         self._loadings = loadings
         self._cores = np.stack([(factor * basis.T) @ basis for factor in factors.T])
 
-    def product(self, panel: Panel) -> Floats:
+    def product(self, panel: GenePanel) -> Floats:
         """Return the panel of the product for each f."""
         return self._loadings[:, panel.first :].T @ (self._cores @ self._loadings[:, panel.genes])
 
@@ -70,7 +70,7 @@ class SparsePlusLowRank:
         repeated = np.broadcast_to(loadings.T, cross.shape)
         self._left, self._right = np.dstack([cross, repeated]), np.dstack([repeated, cross])
 
-    def product(self, panel: Panel) -> Floats:
+    def product(self, panel: GenePanel) -> Floats:
         """Return the panel of the product for each f. The panel must start on the diagonal."""
         product = self._left[:, panel.first :] @ self._right[:, panel.genes].swapaxes(1, 2)
         for starts, cells, values, factors in self._tiles:

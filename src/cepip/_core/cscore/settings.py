@@ -1,8 +1,15 @@
 """The options of CS-CORE."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from ..errors import check_choice, check_number
+
+Regression = Literal["mean", "var", "covar"]
+CovariateLevel = Literal["z", "x"]
+Method = Literal["robust", "published"]
+Convergence = Literal["max", "q95"]
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,10 @@ class CscoreSettings:
         In the weights of "robust", a fitted mean is at least this share of what depth alone predicts.
     """
 
-    adjust: tuple[str, ...] = ("mean", "var", "covar")
-    covariate_level: str = "z"
-    method: str = "robust"
-    conv: str | None = None
+    adjust: Regression | Sequence[Regression] = ("mean", "var", "covar")
+    covariate_level: CovariateLevel = "z"
+    method: Method = "robust"
+    conv: Convergence | None = None
     n_iter: int = 10
     eps: float = 0.05
     min_counts: float = 100
@@ -42,11 +49,11 @@ class CscoreSettings:
     def __post_init__(self) -> None:
         object.__setattr__(self, "adjust", (self.adjust,) if isinstance(self.adjust, str) else tuple(self.adjust))
         for regression in self.adjust:
-            check_choice("adjust", regression, ("mean", "var", "covar"))
-        check_choice("covariate_level", self.covariate_level, ("z", "x"))
-        check_choice("method", self.method, ("robust", "published"))
+            check_choice("adjust", regression, Regression)
+        check_choice("covariate_level", self.covariate_level, CovariateLevel)
+        check_choice("method", self.method, Method)
         if self.conv is not None:
-            check_choice("conv", self.conv, ("max", "q95"))
+            check_choice("conv", self.conv, Convergence)
         check_number("n_iter", self.n_iter, 0, whole=True)
         check_number("eps", self.eps, 0)
         check_number("min_counts", self.min_counts, 0)

@@ -2,16 +2,19 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtr
 
 from ..arrays import Floats, Ints
-from ..errors import AnalysisError, check_choice, check_number
+from ..errors import arg, AnalysisError, check_choice, check_number
 from ..parallel import progress
 from ..ranks.order import normal_p, signed_ranks, stable_order
 from .crossval import CrossValidator, Dealer, Pool
 from .isotonic import isotonic_fit, level_starts
+
+Search = Literal["fast", "exhaustive"]
 
 _SAFE_MARGIN = 6.0
 """Standard errors by which dRMSE's trend must exceed BV before the steps up to there are taken to fail."""
@@ -27,18 +30,18 @@ class GateSettings:
     repeats: int = 40
     seed: int = 42
     alpha: float = 0.05
-    search: str = "fast"
+    search: Search = "fast"
 
     def __post_init__(self) -> None:
         check_number("folds", self.folds, 2, 255, whole=True)
         check_number("repeats", self.repeats, 1, whole=True)
         check_number("seed", self.seed, -(2**31), 2**31, whole=True)
         check_number("alpha", self.alpha, 0, 1)
-        check_choice("search", self.search, ("fast", "exhaustive"))
+        check_choice("search", self.search, Search)
 
 
 @dataclass(frozen=True)
-class Step:
+class Trial:
     """The cross-validation of the pool after some removals."""
 
     n_removed: int
@@ -52,7 +55,7 @@ class Step:
 class Snapshot:
     """What the plots show of a step."""
 
-    step: Step
+    step: Trial
     fold_sizes: Ints
     strata_ends: Floats
     """The greatest u of each stratum."""
@@ -71,7 +74,7 @@ class Gate:
     anchors: Snapshot
     first: Snapshot
     last: Snapshot
-    history: list[Step]
+    history: list[Trial]
     """The steps up to the last that were evaluated exactly."""
 
 
@@ -85,15 +88,15 @@ class _Judge:
         self.tolerance = high - low
         """BV in the units of RMSE."""
         self.se = self.baseline.std() / np.sqrt(self.baseline.size)
-        self.steps = {n_candidates: Step(n_candidates, self.baseline, 1.0, 0.0, False)}
+        self.steps = {n_candidates: Trial(n_candidates, self.baseline, 1.0, 0.0, False)}
 
-    def __call__(self, n_removed: int) -> Step:
+    def __call__(self, n_removed: int) -> Trial:
         if n_removed not in self.steps:
             errors = self.validator.errors(n_removed)
             excess = np.median(errors - self.baseline)
             p = self.p(errors)
             fails = bool(p < self.alpha and excess > self.tolerance)
-            self.steps[n_removed] = Step(n_removed, errors, p, self.relative(excess), fails)
+            self.steps[n_removed] = Trial(n_removed, errors, p, self.relative(excess), fails)
         return self.steps[n_removed]
 
     def relative(self, rmse: float) -> float:
@@ -124,7 +127,7 @@ def run_gate(
     if n_anchors < 2 * settings.folds:
         raise AnalysisError(
             f"Only {n_anchors} core cells lie in the band, too few for {settings.folds} folds. "
-            "Lower `folds`, `s_min` or `k_min`, or raise `coverage`."
+            f"Lower {arg('folds')}, {arg('s_min')} or {arg('k_min')}, or raise {arg('coverage')}."
         )
     u, v = (np.concatenate(pair) for pair in zip(anchors, candidates, strict=True))
     by_u = stable_order(u)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -11,18 +11,21 @@ from ..arrays import Array, Bools, Floats, Ints
 from ..blocks.matrix import Matrix, dense_batches
 from ..blocks.totals import Totals, gene_totals
 from ..ranks.order import adjust_fdr
-from ..steps.run import OK, Output, Table
+from ..cscore import Coexpression
+from ..errors import OK, Status, arg
+from ..tables import Table
 from .adjusted import Adjusted
 from .screen import Candidates, ScreenSettings, directions, nearest_partners, rank_pairs
 
 MIN_PARTNERS = 3
 """A false discovery rate lets one or two chance partners through now and then, but hardly ever three."""
 
-RANK, ADJUSTED, CSCORE, NAMED = "rank", "adjusted", "cscore", "named"
+Rule = Literal["rank", "adjusted", "cscore"]
 
 _ADJUSTED_PAIR = np.dtype(
     [("goi", np.int64), ("partner", np.int64), *((name, np.float64) for name in ("r", "z", "pval", "pval_adj"))]
 )
+_CSCORE_PAIR = np.dtype([("goi", np.int64), ("partner", np.int64), ("est", float), ("pval", float), ("pval_adj", float)])
 _RUNNERS_UP = 10
 _GOIS_PER_PASS = 64
 _SAMPLE, _SAMPLE_SLACK = 3000, 0.15
@@ -40,7 +43,7 @@ class _Tested(NamedTuple):
 class Found:
     """The pairs that a rule looked at closely. Their first statistic is the one that orders them."""
 
-    rule: str
+    rule: Rule
     thresholds: str
     """The rule in words."""
     gois: Candidates
@@ -84,8 +87,8 @@ class Screen:
     def by_rank(self) -> Found:
         """Apply the published thresholds."""
         pairs = rank_pairs(self.matrix, self.totals, self.gois, self.eligible, self.settings)
-        thresholds = f"`rs={self.settings.rs}` and `tau={self.settings.tau}`"
-        return Found(RANK, thresholds, self.gois, pairs, directions(pairs, self.settings))
+        thresholds = f"{arg('rs', self.settings.rs)} and {arg('tau', self.settings.tau)}"
+        return Found("rank", thresholds, self.gois, pairs, directions(pairs, self.settings))
 
     def by_evidence(self, adjusted: Adjusted, signs: tuple[int, ...]) -> Found:
         """Keep the strongest of the genes whose adjusted correlation passes a one-sided false discovery rate."""
@@ -104,10 +107,22 @@ class Screen:
             chosen[tested.goi] = by_rank if is_enough else ungated._found([self._strongest(tested, sign)])
         return {goi: chosen[goi] for goi in self.gois.ids}
 
+    def by_cscore(self, result: Coexpression | None, gois: Ints, genes: Ints, *, min_est: float, fdr: float) -> Found:
+        """Keep the sound genes with a high and significant estimate. `result` is None if no GOI passes the gate."""
+        pairs, direction = np.empty(0, _CSCORE_PAIR), np.empty(0, int)
+        if result is not None:
+            strength = np.abs(result.est) if self.settings.negative else result.est
+            row, column = np.nonzero((strength >= min_est) & self.eligible[genes] & (gois[:, None] != genes))
+            statistics = (values[row, column] for values in (result.est, result.pval, result.pval_adj))
+            pairs = np.rec.fromarrays([gois[row], genes[column], *statistics], dtype=_CSCORE_PAIR)
+            is_sound = ~(result.invalid_variance | result.rare | result.all_zero)
+            direction = np.sign(pairs["est"]).astype(int) * ((pairs["pval_adj"] < fdr) & is_sound[column])
+        return Found("cscore", f"`min_est={min_est}` and `fdr={fdr}`", self.gois, pairs, direction)
+
     def _found(self, sides: list[tuple[Array, Ints]]) -> Found:
         pairs, direction = zip((np.empty(0, _ADJUSTED_PAIR), np.empty(0, int)), *sides, strict=True)
         thresholds = f"`fdr={self.settings.fdr}`"
-        return Found(ADJUSTED, thresholds, self.gois, np.concatenate(pairs), np.concatenate(direction))
+        return Found("adjusted", thresholds, self.gois, np.concatenate(pairs), np.concatenate(direction))
 
     def _test(self, adjusted: Adjusted) -> Iterator[_Tested]:
         testable = np.flatnonzero(self.eligible & ~np.isnan(adjusted.lengths))
@@ -150,8 +165,8 @@ class Screen:
         pairs = rank_pairs(sample, gene_totals(sample), gois, self.eligible, lenient)
         return np.isin(np.arange(n_genes), pairs["partner"])
 
-    def tabulate(self, found: Found) -> Output:
-        """Rank the GOIs and list their pairs."""
+    def tabulate(self, found: Found) -> tuple[Table, Table, Status]:
+        """Rank the GOIs and list their pairs. The status says why, if none has partners."""
         gois, pairs, statistics = found.gois, found.pairs, found.statistics
         by_id = np.argsort(gois.ids)
         row = by_id[np.searchsorted(gois.ids[by_id], pairs["goi"])]
@@ -164,8 +179,8 @@ class Screen:
             np.fmax.at(values, row, pairs[name.removeprefix("max_")])
         order = np.lexsort((-greatest[f"max_{statistics[0]}"], -n_partners))
         gate = (
-            f"a GOI must be above 0 in `min_pct={self.settings.min_pct}` of the cells, "
-            f"with a mean of `min_mean={self.settings.min_mean}` there"
+            f"a GOI must be above 0 in {arg('min_pct', self.settings.min_pct)} of the cells, "
+            f"with a mean of {arg('min_mean', self.settings.min_mean)} there"
         )
         ranking = {
             "goi": self.names[gois.ids],
@@ -177,39 +192,32 @@ class Screen:
             "mean_expressing": gois.mean_expressing,
             "n_cells": np.full(gois.ids.size, self.matrix.shape[0]),
             "n_genes": np.full(gois.ids.size, self.eligible.sum()),
-            "status": np.array([f"not screened: {gate}", f"no gene passes {found.thresholds}", OK], object)[
+            "status": np.array([f"not screened: {gate}", f"no gene passes {found.thresholds}", OK.message], object)[
                 np.select([n_partners > 0, gois.passes], [2, 1])
             ],
         }
         listed = np.lexsort((pairs["partner"], -pairs[statistics[0]], np.argsort(order)[row]))
-        tables: dict[str, Table] = {
-            "ranking": {name: values[order] for name, values in ranking.items()},
-            "screen": {
-                "goi": self.names[pairs["goi"][listed]],
-                "partner": self.names[pairs["partner"][listed]],
-                **{name: pairs[name][listed] for name in statistics},
-                "direction": np.array(["positive", "negative"], object)[(pairs[statistics[0]][listed] < 0) * 1],
-                "is_partner": found.direction[listed] != 0,
-            },
-        }
-        summary = {
-            "n_cells": self.matrix.shape[0],
-            "n_gois_screened": int(gois.passes.sum()),
-            "n_gois_with_partners": np.count_nonzero(n_partners),
+        table = {
+            "goi": self.names[pairs["goi"][listed]],
+            "partner": self.names[pairs["partner"][listed]],
+            **{name: pairs[name][listed] for name in statistics},
+            "direction": np.array(["positive", "negative"], object)[(pairs[statistics[0]][listed] < 0) * 1],
+            "is_partner": found.direction[listed] != 0,
         }
         status = OK
         if not gois.passes.any():
-            status = f"no GOI is expressed enough. {gate[0].upper()}{gate[1:]}."
+            status = Status("no_partners", f"no GOI is expressed enough: {gate}.")
         elif not n_partners.any():
-            advice = ' On shallow data, use `method="adjusted"`.' * (found.rule == RANK)
-            status = f"no pair passes {found.thresholds}.{advice}"
-        return Output(summary=summary, tables=tables, status=status)
+            advice = ' On shallow data, use `method="adjusted"`.' * (found.rule == "rank")
+            status = Status("no_partners", f"no pair passes {found.thresholds}.{advice}")
+        return {name: values[order] for name, values in ranking.items()}, table, status
 
-    def explain_lack(self, found: Found, sign: int) -> str:
+    def explain_lack(self, found: Found, sign: int) -> Status:
         """Say why the only GOI has too few partners, and show the genes that come nearest."""
         goi = repr(str(self.names[self.gois.ids[0]]))
         side = "positive" if sign > 0 else "negative"
-        return (self._explain_by_rank if found.rule == RANK else self._explain_by_evidence)(found, goi, side, sign)
+        explain = self._explain_by_rank if found.rule == "rank" else self._explain_by_evidence
+        return Status("no_partners", explain(found, goi, side, sign))
 
     def _explain_by_evidence(self, found: Found, goi: str, side: str, sign: int) -> str:
         n_cells, n_genes = self.matrix.shape[0], int(self.eligible.sum())
@@ -228,7 +236,7 @@ class Screen:
             f"Nothing exceeds chance as a {side} partner of {goi} in these {n_cells:,} cells{but}. "
             f"Adjusted for donors and depth, the nearest genes are:{table}\n"
             f"By chance alone, the best of {n_genes:,} genes has a z of about {sign * chance_z(n_genes):.1f}. "
-            "Use more cells or another GOI, or name `partners` that are known from other data."
+            f"Use more cells or another GOI, or name {arg('partners')} that are known from other data."
         )
 
     def _explain_by_rank(self, found: Found, goi: str, side: str, sign: int) -> str:
@@ -237,8 +245,8 @@ class Screen:
         if not gate.passes[0]:
             problem = (
                 f"{goi} is above 0 in {gate.pct_expr[0]:.1%} of the cells, with a mean of "
-                f"{gate.mean_expressing[0]:.2f} there; the rank screen asks for `min_pct={settings.min_pct}` and "
-                f"`min_mean={settings.min_mean}`."
+                f"{gate.mean_expressing[0]:.2f} there; the rank screen asks for {arg('min_pct', settings.min_pct)} and "
+                f"{arg('min_mean', settings.min_mean)}."
             )
         table = "".join(
             f"\n  {self.names[pair['partner']]}: rs {pair['rs']:.3f}, tau {pair['tau']:.3f}"
@@ -249,7 +257,7 @@ class Screen:
             f" The nearest genes are:{table}\nChance alone gives an rs of about {sign * min(chance, 1):.3f}, and "
             "differences between donors or in depth give more."
         )
-        return f"{problem}{nearest * bool(table)} Leave out `rs` and `tau`, and partners are chosen by evidence."
+        return f"{problem}{nearest * bool(table)} Leave out {arg('rs')} and {arg('tau')}, and partners are chosen by evidence."
 
 
 def chance_z(n_genes: int) -> float:

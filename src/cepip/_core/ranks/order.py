@@ -1,9 +1,13 @@
-"""Ranks with ties, and the tests that are built on them."""
+"""Ranks with ties, and the parts of rank tests that run on thousands of genes or gate steps at once.
+
+SciPy's tests rank their input anew in every call, which would be most of the time there.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
+from scipy.stats import false_discovery_control
 
 from ..arrays import Array, Floats, Ints
 
@@ -62,13 +66,6 @@ def rank_sum_variance(n_first: int, n_second: int, tie_term: Array | float) -> A
     return np.maximum(0.0, float(n_first) * n_second / 12 * (n + 1 - tie_term / (n * (n - 1))))
 
 
-def rank_sum_greater(first: Floats, second: Floats) -> float:
-    """Return the one-sided Mann-Whitney p that `first` exceeds `second`."""
-    ranks = rank(np.concatenate([first, second]))
-    excess = ranks.average[: first.size].sum() - first.size * (first.size + second.size + 1) / 2
-    return float(normal_p(excess, rank_sum_variance(first.size, second.size, ranks.tie_term), two_sided=False))
-
-
 @dataclass(frozen=True)
 class SignedRanks:
     """Wilcoxon's signed-rank sums for each row of differences, zeros dropped."""
@@ -96,8 +93,6 @@ def signed_ranks(differences: Floats) -> SignedRanks:
 
 def adjust_fdr(p: Floats) -> Floats:
     """Benjamini-Hochberg over the p-values that are not missing."""
-    known = np.flatnonzero(~np.isnan(p))
-    falling = known[np.argsort(p[known])[::-1]]
-    adjusted = np.full(p.shape, np.nan)
-    adjusted[falling] = np.minimum.accumulate(p[falling] * (known.size / np.arange(known.size, 0, -1)))
+    known, adjusted = ~np.isnan(p), np.full(p.shape, np.nan)
+    adjusted[known] = false_discovery_control(p[known])
     return adjusted

@@ -5,44 +5,58 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Bools, Floats
+from ..cut import Cut
 from ..donors import Donors
 from ..errors import AnalysisError
 from .smoother import Curve, Model, Smoother, null_rss
+from .spline import Cubics
 
 MIN_DISTINCT_X = 4
 
 
 @dataclass(frozen=True)
+class CurveModel:
+    """What a fit has learned, and all that is needed to label cells by it."""
+
+    cubics: Cubics
+    y_mean: float
+    cut: Cut
+    """The EP of the TREP cells."""
+
+    def label(self, x: Floats, y: Floats) -> tuple[Floats, Floats, Bools]:
+        """Return each cell's fitted value and EP, and whether it is TREP."""
+        fitted = self.cubics(x)[:, 0]
+        ep = explanatory_power(y, fitted, self.y_mean)
+        return fitted, ep, self.cut.select(ep)
+
+
+@dataclass(frozen=True)
 class MainFit:
-    """The main model, and how well it explains each cell."""
+    """The main model, and how much it explains."""
 
     curve: Curve
+    model: CurveModel
     y: Floats
     """The composite, less the covariates' effects."""
-    fitted: Floats
-    ep: Floats
     null_rss: float
     de: float
     de_pop: float
-    trep: Bools
 
 
 def fit_main(
     x: Floats, y: Floats, donors: Donors, model: Model, smoother: Smoother, covariates: Floats | None = None
 ) -> MainFit:
-    """Fit the composite on the GOI, and rank the cells by explanatory power."""
+    """Fit the composite on the GOI, and learn which explanatory power counts as top-ranked."""
     _check_varies(x, y)
     curve = smoother(x, y, donors, model, covariates)
     if covariates is not None:
         y = y - covariates @ curve.covariate_effects
-    fitted = curve(x)
-    weights = donors.weights
+    fitted, weights, mean = curve(x), donors.weights, float(y.mean())
     de_pop = 1 - np.sum(weights * (y - fitted) ** 2) / np.sum(weights * (y - np.average(y, weights=weights)) ** 2)
     null = null_rss(y, donors, model)
     de = 1 - curve.rss / null
-    ep = explanatory_power(y, fitted)
-    trep = top_cells(ep, de_pop) if de > 0 else np.zeros(x.size, bool)
-    return MainFit(curve, y, fitted, ep, null, de, float(de_pop), trep)
+    cut = top_share(explanatory_power(y, fitted, mean), de_pop) if de > 0 else Cut.keeping(0, y)
+    return MainFit(curve, CurveModel(curve.cubics, mean, cut), y, null, de, float(de_pop))
 
 
 def _check_varies(x: Floats, y: Floats) -> None:
@@ -57,18 +71,12 @@ def _check_varies(x: Floats, y: Floats) -> None:
         raise AnalysisError(f"The composite is constant in these {x.size} cells. Choose partners that vary there.")
 
 
-def explanatory_power(y: Floats, fitted: Floats) -> Floats:
+def explanatory_power(y: Floats, fitted: Floats, mean: float) -> Floats:
     """Return how much of each cell's distance from the mean composite the curve explains."""
-    spread = (y - y.mean()) ** 2
+    spread = (y - mean) ** 2
     return 1 - np.divide((y - fitted) ** 2, spread, out=np.ones_like(y), where=spread > 0)
 
 
-def top_cells(ep: Floats, share: float, at_least: int = 1) -> Bools:
-    """Mark the given share of cells with the highest EP. Ties keep cell order."""
-    count = max(at_least, round(ep.size * min(max(share, 0.0), 1.0)))
-    if count == 0:
-        return np.zeros(ep.size, bool)
-    threshold = np.partition(ep, ep.size - count)[ep.size - count]
-    top = ep > threshold
-    top[np.flatnonzero(ep == threshold)[: count - np.count_nonzero(top)]] = True
-    return top
+def top_share(ep: Floats, share: float, at_least: int = 1) -> Cut:
+    """Learn the cut that selects the given share of cells with the highest EP."""
+    return Cut.keeping(max(at_least, round(ep.size * min(max(share, 0.0), 1.0))), ep)

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from ..arrays import Floats
-from ..ranks.order import rank_sum_greater
 from .inflection import Interval, ResidualCurve
-from .normality import shapiro_p, welch_greater
 
 TIERS = {"Very Strong": 0.8, "Strong": 0.6, "Moderate": 0.4, "Weak": 0.2, "Failed": -np.inf}
 ON_OFF = "On/off"
@@ -68,9 +67,9 @@ def _test_shift(before: Floats, after: Floats) -> tuple[str, float]:
     if after.size < 5 or before.size < 3:
         return "", np.nan
     if max(before.size, after.size) <= 5000 and _looks_normal(before) and _looks_normal(after):
-        return "Welch t", welch_greater(after, before)
-    return "Mann-Whitney U", rank_sum_greater(after, before)
+        return "Welch t", float(stats.ttest_ind(after, before, equal_var=False, alternative="greater").pvalue)
+    return "Mann-Whitney U", float(stats.mannwhitneyu(after, before, alternative="greater", method="asymptotic").pvalue)
 
 
 def _looks_normal(values: Floats) -> bool:
-    return bool(np.ptp(values) > 1e-12 and shapiro_p(values) > 0.05)
+    return bool(np.ptp(values) > 1e-12 and stats.shapiro(values).pvalue > 0.05)

@@ -10,9 +10,11 @@ from ..arrays import Array, Floats
 from ..donors import Donors
 from ..errors import AnalysisError
 from ..jit import vector_kernel
+from ..tables import Table
 from .reml import CURVATURE, FREE, SLOPE, Ridge, fit_ridge
 from .spline import Cubics, thin_plate_basis
 
+PLOT_POINTS = 200
 _CELLS_PER_BLOCK = 4096
 
 
@@ -56,6 +58,11 @@ class Curve:
 
     def __call__(self, x: Floats) -> Floats:
         return self.cubics(x)[:, 0]
+
+    def tabulate(self, x: Floats) -> Table:
+        """Evaluate the curve across the range of x, for the plots."""
+        grid = np.linspace(x.min(), x.max(), PLOT_POINTS)
+        return {"x": grid, "y": self(grid), "se": self.standard_error(grid)}
 
 
 class Smoother(Protocol):

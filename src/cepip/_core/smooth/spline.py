@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array, Floats, Ints
 from ..jit import kernel, vector_kernel
 from ..rsample import sample
+from ..tables import Table
 
 MAX_KNOTS = 2000
 
@@ -23,6 +24,15 @@ class Cubics:
     def __call__(self, x: Floats) -> Floats:
         """Evaluate every function: points × functions."""
         return _evaluate(self.starts, self.coefficients, np.array(x, np.float64, ndmin=1))
+
+    @classmethod
+    def from_table(cls, table: Table) -> "Cubics":
+        """Rebuild one function from `to_table`."""
+        return cls(np.array(table["start"]), np.stack([table[f"c{power}"] for power in range(4)], axis=1)[:, :, None])
+
+    def to_table(self) -> Table:
+        """Tabulate the pieces of the first function."""
+        return {"start": self.starts} | {f"c{power}": self.coefficients[:, power, 0] for power in range(4)}
 
     def combine(self, weights: Floats) -> "Cubics":
         """Return the weighted sum of the functions."""

@@ -11,6 +11,7 @@ from scipy.special import logit
 from ..arrays import Floats, Ints
 from ..blocks.matrix import Matrix, Tile, dense_batches
 from ..blocks.totals import Totals
+from ..covariates import Covariates, Term
 from ..errors import AnalysisError, check_number
 from ..partners.adjusted import depth_powers
 from ..ranks.order import stable_order
@@ -71,30 +72,15 @@ def _draw_distinct(partners: Floats, others: Floats, places: Ints) -> Ints:
     return drawn
 
 
-def depth_terms(depth: Floats, covariates: Floats) -> Floats:
-    """Return the powers of log depth, up to the cube, that the covariates do not already hold."""
-    held = np.column_stack([np.ones(depth.size), covariates])
+def with_depth(covariates: Covariates, depth: Floats) -> Covariates:
+    """Add the powers of log depth, up to the cube, that the covariates do not already hold."""
+    held = np.column_stack([np.ones(depth.size), covariates.values])
     for power in depth_powers(depth).T:
         rest = power - held @ np.linalg.lstsq(held, power)[0]
         if rest.std() > 1e-6 * power.std() > 0:
             held = np.column_stack([held, rest])
-    return held[:, 1 + covariates.shape[1] :]
-
-
-def set_means(matrix: Matrix, sets: list[Ints]) -> Iterator[Floats]:
-    """Yield the sets' composites as sets × cells, as many at a time as one pass can hold."""
-    for batch in dense_batches(np.full(len(sets), matrix.shape[0])):
-        genes, rows = np.unique(np.concatenate(sets[batch]), return_inverse=True)
-        sizes = np.array([members.size for members in sets[batch]])
-        shares = sparse.csr_array((np.repeat(1 / sizes, sizes), (rows, np.repeat(np.arange(sizes.size), sizes))))
-        means = np.zeros((sizes.size, matrix.shape[0]))
-        for cells, part in matrix.take_genes(genes).map(partial(_tile_means, shares)):
-            means[:, cells] += part.T
-        yield means
-
-
-def _tile_means(shares: sparse.csr_array, tile: Tile) -> tuple[slice, Floats]:
-    return tile.cells, (tile.values @ shares[tile.genes]).toarray()
+    added = held[:, 1 + len(covariates.terms) :]
+    return covariates.joined(Covariates(added, [Term(f"log depth {number + 1}") for number in range(added.shape[1])]))
 
 
 def share_explained(y: Floats, codes: Ints) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..steps.run import OK
+from ..errors import OK
 
 MOSTLY = 0.5
 _WEAK = 0.1
@@ -11,7 +11,7 @@ _NOTABLE = 0.05
 """Depth is named as the cause only if it takes a DE from above this to below it."""
 
 Finding = Literal[
-    "real", "depth", "like matched genes", "like chosen genes", "too weak", "not adjusted", "not compared"
+    "real", "depth", "like matched genes", "like chosen genes", "too weak", "not adjusted", "not compared", "not shuffled"
 ]
 
 FINDINGS: dict[Finding | None, str] = {
@@ -24,6 +24,8 @@ FINDINGS: dict[Finding | None, str] = {
     "too weak": "The relation is too slight to count as real.",
     "not adjusted": "The relation could not be adjusted for depth.",
     "not compared": "The relation remains after adjusting for depth, but could not be compared with other genes.",
+    "not shuffled": "The relation beats matched genes and depth, but has not been checked against choosing the best "
+    "genes by chance. Run the controls again.",
     None: "The relation has not been checked against chance, matched genes or depth.",
 }
 
@@ -40,7 +42,9 @@ def judge(*, de: float, de_adjusted: float, matched_p: float, choice_p: float, a
         return "like matched genes"
     if choice_p > alpha:
         return "like chosen genes"
-    return "too weak" if de_adjusted < min_de else "not compared"
+    if de_adjusted < min_de:
+        return "too weak"
+    return "not shuffled" if matched_p <= alpha else "not compared"
 
 
 def verdict(goi: str, summary: Mapping[str, Any]) -> str:
@@ -51,11 +55,11 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
     de, adjusted = max(summary["de"], 0), max(summary.get("controls_de_depth_adjusted", summary["de"]), 0)
     if min(de, adjusted) < _WEAK:
         rest = f", and {_percent(adjusted)} after adjusting for depth" * (_percent(adjusted) != _percent(de))
-        said.append(f"It is weak: over all cells, {goi} explains {_percent(de)} of the partners' variation{rest}.")
+        said.append(f"It is weak: over all cells, {goi} explains {_percent(de)} of the variation in its partners{rest}.")
     if summary.get("controls_grouping_share", 0) >= MOSTLY:
         said.append(
             f"But {summary['controls_grouping']} alone explains {summary['controls_grouping_share']:.0%} of the "
-            "partners' variation: the cells are a mixture, and the two states may only tell its parts apart."
+            "variation in the partners: the cells are a mixture, and the two states may only tell its parts apart."
         )
     if summary.get("ip_in_gap"):
         said.append(
@@ -67,7 +71,7 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
             f"The inflection point is loose: its bootstrap interval holds {summary['ip_boot_cell_share']:.0%} of the "
             "cells."
         )
-    if summary["status"] != OK:
+    if summary["status"] != OK.message:
         said.append("The run stopped early." if "ip_x" in summary else "There is no inflection point.")
     return " ".join(said)
 

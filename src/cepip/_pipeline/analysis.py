@@ -1,0 +1,132 @@
+"""Going on from a stored result."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from anndata import AnnData
+
+from .._core.errors import InputError
+from .._core.parallel import thread_count
+from .._read.expression import Expression
+from .._read.population import UNNAMED, Mask, Population, read_covariates, read_population
+from .._store.entry import Done
+from .._store.schema import Result
+from .._store.stored import Stored
+from .._store.write import Target
+from .relation import Relation
+from .step import Cells, Run, Step, copied_to_obs
+from .steps.fit import Fit, FitStep
+from .subsets import advance_all, for_each, store
+
+
+class Analysis:
+    """A stored analysis, ready for one more step."""
+
+    def __init__(self, adata: AnnData, key: str, *, copy: bool, n_jobs: int | None = 1) -> None:
+        self.stored, self.target = Stored(adata, key), Target(adata, key, "fit", copy)
+        self.n_threads, self.donor_labels = thread_count(n_jobs), self.stored.all_donors
+        params = self.stored.params
+        self.relation = Relation(params["goi"], params["covariates"], params["direction"], params.get("depth_key"))
+        self.runs: dict[str, Run] = {}
+
+    def apply(self, step: Step) -> AnnData | None:
+        """Run a step on every subset, and store it."""
+        self.stored.require(*(need.name for need in step.needs))
+        self.stored.check_same_cells()
+        self.target.check_columns(copied_to_obs(step))
+        self._load(step)
+        done = Done(step.name, step.params, step.run_all(self))
+        return store(self.target, [done], earlier=self.stored, donor_labels=self.donor_labels)
+
+    def _load(self, step: Step) -> None:
+        stored, smoothing = self.stored, FitStep.from_params(self.stored.params)
+        done = [earlier for earlier in step.built_on() if earlier.name in stored.steps]
+        results = {earlier.writes: stored.results(earlier.name, earlier.writes) for earlier in done}
+        for subset in stored.subsets:
+            own = {kind: by_subset[subset] for kind, by_subset in results.items()}
+            assert isinstance(fit := own[Fit], Fit)
+            given = Cells(fit.x, fit.y if fit.y_unadjusted is None else fit.y_unadjusted, fit.donor)
+            self.runs[subset] = Run(given, smoothing, fit.y, own)
+
+    def advance(self, step: Step) -> dict[str, Result]:
+        """Call a step on every subset, in parallel."""
+        return {subset: results[0] for subset, results in advance_all(self.runs, [step], self.n_threads).items()}
+
+    def each(self, step: Step, work: Callable[[str, Run], Result]) -> dict[str, Result]:
+        """Do a step's work for one subset after the other, where it reads the AnnData."""
+
+        def attempt(subset: str) -> Result:
+            return step.attempt(self.runs[subset], lambda: work(subset, self.runs[subset]))
+
+        return for_each(self.runs, attempt, None)
+
+    def expression(self) -> Expression:
+        """Open the source that the fit read."""
+        return inherited_expression(self.stored, n_threads=self.n_threads)
+
+    def read_covariates(self) -> None:
+        """Give the runs the fit's covariates again, unless they have changed."""
+        stored, names = self.stored, list(self.relation.covariates)
+        stored.check_same_columns("covariates", names, stored.positions())
+        for subset, run in self.runs.items():
+            if names and stored.rows[subset].size:
+                run.cells = replace(run.cells, covariates=read_covariates(stored.adata, names, stored.rows[subset]))
+
+    def check_same_values(self, expression: Expression, way_round: str) -> None:
+        """Refuse a source whose GOI or partners are not, in every cell, what the fit read."""
+        by_partners: dict[tuple[str, ...], list[str]] = {}
+        for subset, run in self.runs.items():
+            if self.stored.rows[subset].size:
+                by_partners.setdefault(tuple(run[Fit].partners["partner"]), []).append(subset)
+        for partners, subsets in by_partners.items():  # subsets that share them share a pass
+            rows = np.concatenate([self.stored.rows[subset] for subset in subsets])
+            order, given = np.argsort(rows), [self.runs[subset].cells for subset in subsets]
+            sets = {(self.relation.goi,): [cells.x for cells in given]}
+            sets[partners] = [self.relation.sign * cells.y for cells in given]
+            for genes, found in expression.means(list(sets), rows[order]).items():
+                if not np.allclose(found, np.concatenate(sets[genes])[order], rtol=1e-5, atol=1e-6):
+                    raise InputError(f"The values in {expression.slot} are not those that the fit read. {way_round}")
+
+
+def inherited_expression(
+    stored: Stored,
+    *,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    check_values: bool | None = None,
+    n_threads: int = 1,
+) -> Expression:
+    """Open a source, taking what is None from the one that a stored result read."""
+    if layer is None and use_raw is None:
+        layer, use_raw = stored.params["layer"], stored.params["use_raw"]
+    return Expression(
+        stored.adata,
+        layer=layer,
+        use_raw=bool(use_raw),
+        gene_symbols=stored.params["gene_symbols"] if gene_symbols is None else gene_symbols,
+        check_values=stored.params["check_values"] if check_values is None else check_values,
+        n_threads=n_threads,
+    )
+
+
+def inherited_population(
+    stored: Stored, *, mask_obs: Mask, groupby: str | None = None, donor_key: str | None = None
+) -> Population:
+    """Choose cells, taking what is None from a stored screen. Its own columns must not have changed."""
+    stored.check_same_cells()
+    if mask_obs is None and stored.params["mask_obs"] == UNNAMED:
+        raise InputError(f"The screen {stored.key!r} was run with an array as `mask_obs`. Pass that array here too.")
+    population = read_population(
+        stored.adata,
+        mask_obs=stored.params["mask_obs"] if mask_obs is None else mask_obs,
+        groupby=groupby or stored.params["groupby"],
+        donor_key=donor_key or stored.params["donor_key"],
+    )
+    for argument, name in population.columns.items():
+        if name == stored.params[argument]:
+            stored.check_same_columns(argument, [name])
+    if groupby is None and set(population.subsets) != set(stored.subsets):
+        raise InputError(f"The levels of {population.groupby!r} have changed since the screen. Run it again.")
+    return population

@@ -1,0 +1,207 @@
+"""CS-CORE for each subset, and its difference between two groups."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from .._core import cscore as core
+from .._core.arrays import Array, Ints
+from .._core.errors import CepipWarning, InputError, check_number, listing
+from .._core.tables import Table, stack
+from .._read.expression import Expression
+from .._read.frames import as_names, texts
+from .._read.population import WHOLE, Population, read_labels
+from .._store.entry import Done
+from .._store.schema import Result, stored_in
+from .._store.write import Target
+from .counts import Counts, CountSource, check_size, convergence_warnings, top_genes
+from .subsets import for_each, store
+
+_MATRICES = ("est", "test_stat", "pval", "pval_adj", "clipped")
+_FLAGS = {
+    "all_zero": "have no counts, and are left out",
+    "invalid_variance": "vary no more than counting noise, so their estimates are 0",
+    "rare": "have few counts, so their smallest p-values are not to be trusted",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coexpressed(Result):
+    """What goes with one subset's matrices."""
+
+    n_cells: int = stored_in("summary")
+    n_genes: int = stored_in("summary")
+    iterations: int = stored_in("summary")
+    converged: bool = stored_in("summary")
+    n_all_zero: int = stored_in("summary")
+    n_invalid_variance: int = stored_in("summary")
+    n_rare: int = stored_in("summary")
+    genes: Table = stored_in("tables")
+    coefficients: Table = stored_in("tables")
+
+    def describe(self, goi: str) -> str:
+        return f"CS-CORE of {self.n_genes:,.0f} genes in {self.n_cells:,.0f} cells."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Differences(Result):
+    """What goes with the matrices of a comparison."""
+
+    first: str = stored_in("summary")
+    second: str = stored_in("summary")
+    n_cells: int = stored_in("summary")
+    n_genes: int = stored_in("summary")
+    paired: bool = stored_in("summary")
+    n_permutations: int = stored_in("summary")
+    genes: Table = stored_in("tables")
+
+    def describe(self, goi: str) -> str:
+        return f"CS-CORE of {self.n_genes:,.0f} genes in {self.n_cells:,.0f} cells, {self.second} less {self.first}."
+
+
+def run_cscore(
+    target: Target,
+    source: CountSource,
+    population: Population,
+    settings: core.CscoreSettings,
+    *,
+    genes: Sequence[str] | None,
+    goi: str | Sequence[str] | None,
+    n_genes: int,
+) -> AnnData | None:
+    """Estimate all pairs of some genes, or those of some GOIs, in every subset."""
+    expression = source.expression
+    gois = None if goi is None else _locate(expression, goi, "goi", at_least=1)
+    if gois is None:
+        listed = _choose_genes(expression, population.cells, genes, n_genes)
+    else:
+        listed = np.arange(expression.names.size) if genes is None else _locate(expression, genes, "genes", at_least=1)
+        listed = np.append(listed, np.setdiff1d(gois, listed))
+    rows = listed if gois is None else gois
+    check_size(rows.size, listed.size, n_kept=len(population.subsets))
+    ordered = np.sort(listed)
+    columns = np.searchsorted(ordered, listed)
+    shape = (len(population.subsets), rows.size, listed.size)
+    matrices = {name: np.zeros(shape, bool) if name == "clipped" else np.full(shape, np.nan) for name in _MATRICES}
+
+    def estimate(subset: str) -> Coexpressed:
+        counts, place = source.read(population.cells[population.subsets[subset]]), list(population.subsets).index(subset)
+        result = counts.cscore(ordered, gois, settings)
+        for name, matrix in matrices.items():
+            matrix[place] = _as_listed(getattr(result, name), columns, square=gois is None)
+        return _describe(result, counts, expression.labels[listed].to_numpy(), columns)
+
+    results = for_each(population.subsets, estimate, Coexpressed if population.groupby else None)
+    params = source.params | asdict(settings) | population.params | {"goi": as_names(goi, "goi") or None}
+    return store(target, [Done("cscore", params, results)], matrices=_gene_matrices(expression, rows, listed, matrices))
+
+
+def run_diff_cscore(
+    target: Target,
+    source: CountSource,
+    population: Population,
+    settings: core.CscoreSettings,
+    *,
+    genes: Sequence[str] | None,
+    n_genes: int,
+    groups: Sequence[object] | None,
+    n_permutations: int,
+    seed: int,
+) -> AnnData | None:
+    """Compare two levels of the population's `groupby`."""
+    check_number("n_permutations", n_permutations, 1, whole=True)
+    expression, groupby = source.expression, population.groupby
+    if groupby is None or population.donor_codes is None:
+        raise InputError("The test permutes donors between two groups. Pass `groupby` and `donor_key`.")
+    levels = texts(sorted(read_labels(target.adata, groupby, population.cells, "groupby")[1]) if groups is None else groups)
+    if len(levels) != 2 or len(set(levels) & set(population.subsets)) != 2:
+        raise InputError(f"Name two levels of {groupby!r} as `groups`. It has {listing(population.subsets)}.")
+    first, second = (population.cells[population.subsets[level]] for level in levels)
+    counts = source.read(np.union1d(first, second))
+    listed = _choose_genes(expression, counts.cells, genes, n_genes)
+    check_size(listed.size, listed.size, len(counts.covariates.terms), n_kept=2)
+    ordered = np.sort(listed)
+    result = core.diff_cscore(
+        counts.matrix(ordered),
+        counts.depth,
+        counts.covariates.columns,
+        np.isin(counts.cells, second),
+        population.donor_codes[np.searchsorted(population.cells, counts.cells)],
+        settings,
+        n_permutations=n_permutations,
+        rng=np.random.default_rng(seed),
+        n_threads=expression.n_threads,
+    )
+    columns, warnings = np.searchsorted(ordered, listed), counts.warnings
+    if result.n_permutations < n_permutations and (least := 2 / (result.n_permutations + 1)) > 0.05:
+        message = f"The donors allow only {result.n_permutations} permutations, so no p can be below {least:.2f}."
+        warnings += (CepipWarning(message),)
+    found = Differences(
+        first=levels[0],
+        second=levels[1],
+        n_cells=counts.cells.size,
+        n_genes=listed.size,
+        paired=result.paired,
+        n_permutations=result.n_permutations,
+        genes={"gene": expression.labels[listed].to_numpy(), "flagged": result.flagged[columns]},
+        warnings=warnings,
+    )
+    params = source.params | asdict(settings) | population.params | {"groups": levels, "seed": seed}
+    names = ("delta", "est_first", "est_second", "pval", "pval_adj")
+    matrices = {name: _as_listed(getattr(result, name), columns, square=True)[None] for name in names}
+    done = Done("diff_cscore", params, {WHOLE: found})
+    return store(target, [done], matrices=_gene_matrices(expression, listed, listed, matrices))
+
+
+def _locate(expression: Expression, names: str | Sequence[str], argument: str, *, at_least: int) -> Ints:
+    positions = expression.locate(as_names(names, argument), argument, allow_obs=False)
+    if positions.size < at_least:
+        raise InputError(f"`{argument}` names {positions.size} genes, and needs {at_least}. For one gene, pass `goi`.")
+    return positions
+
+
+def _choose_genes(expression: Expression, cells: Ints, genes: Sequence[str] | None, count: int) -> Ints:
+    return top_genes(expression, cells, count) if genes is None else _locate(expression, genes, "genes", at_least=2)
+
+
+def _as_listed(matrix: Array, columns: Ints, *, square: bool) -> Array:
+    """Put genes from stored order into the user's."""
+    if np.all(np.diff(columns) > 0):
+        return matrix
+    return matrix[np.ix_(columns, columns)] if square else matrix[:, columns]
+
+
+def _gene_matrices(expression: Expression, rows: Ints, columns: Ints, matrices: dict[str, Array]) -> dict[str, Any]:
+    names = expression.labels.to_numpy()
+    return {"matrices": matrices, "row_genes": names[rows], "column_genes": names[columns]}
+
+
+def _describe(result: core.Coexpression, counts: Counts, names: Array, columns: Ints) -> Coexpressed:
+    flags = {name: getattr(result, name)[columns] for name in _FLAGS}
+    terms, n_terms = ["baseline", *counts.covariates.names], 1 + len(counts.covariates.terms)
+    mean, variance = (
+        np.vstack([beta[:, columns], np.full((n_terms - len(beta), columns.size), np.nan)])
+        for beta in (result.mu_beta, result.sigma2_beta)
+    )
+    flagged = [f"{flag.sum()} {_FLAGS[name]} ({listing(names[flag], 3)})" for name, flag in flags.items() if flag.any()]
+    warnings = counts.warnings + convergence_warnings(result)
+    if flagged:
+        warnings += (CepipWarning(f"Of the genes, {'; '.join(flagged)}. See `cepip.get.cscore_genes`."),)
+    return Coexpressed(
+        n_cells=counts.cells.size,
+        n_genes=columns.size,
+        iterations=result.iterations,
+        converged=bool(result.converged),
+        n_all_zero=flags["all_zero"].sum(),
+        n_invalid_variance=flags["invalid_variance"].sum(),
+        n_rare=flags["rare"].sum(),
+        genes={"gene": names, "total_counts": result.total_counts[columns], **flags},
+        coefficients=stack(
+            {"gene": names, "term": np.array(term, object), "mu_beta": mean[row], "sigma2_beta": variance[row]}
+            for row, term in enumerate(terms)
+        ),
+        warnings=warnings,
+    )

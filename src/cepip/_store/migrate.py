@@ -1,0 +1,90 @@
+"""Opening results of format 1 as those of format 2. The user's object is not changed."""
+
+import zlib
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.arrays import Floats, Ints
+from .._core.errors import InputError
+from .._core.labels import LABELS
+from .._core.trust.verdict import judge
+from .._read.frames import column, text_categorical
+from .._read.population import UNNAMED, read_covariates
+from . import checksum
+from .entry import verdicts
+from .schema import obs_name
+
+if TYPE_CHECKING:
+    from .stored import Stored
+
+OBS_COLUMNS = ("ep", "trep", "ip_side", "s_score", "k_score", "core", "cell_class", "in_module", "group")
+"""Format 1 kept these in `.obs` alone."""
+
+
+def upgrade_entry(old: dict[str, Any]) -> dict[str, Any]:
+    """Add the statuses' codes and the verdict. The models that label other cells were not stored."""
+    entry = {name: value for name, value in old.items() if name != "fingerprint"}
+    status, contents, summary = old["status"], old["contents"].astype(object), old["summary"].copy()
+    lost_ip = set(status["status"][status["step"] == "inflection_point"]) - set(status["status"][status["step"] == "fit"])
+    codes = np.select([status["status"] == "ok", status["status"].isin(lost_ip)], ["ok", "no_ip"], "stopped")
+    contents.loc[(contents["slot"] == "cells") & contents["name"].isin(OBS_COLUMNS), "slot"] = "obs"
+    if "controls_pval" in summary:
+        settings = old["params"]["controls"]
+        findings = [
+            judge(de=de, de_adjusted=left, matched_p=p, choice_p=np.nan, alpha=settings["alpha"], min_de=settings["min_de"])
+            for de, left, p in summary[["de", "controls_de_depth_adjusted", "controls_pval"]].to_numpy()
+        ]
+        summary["controls_finding"] = text_categorical(np.where(summary["controls_real"].isna(), None, findings))  # type: ignore[call-overload]
+        contents.loc[len(contents)] = ["controls", "summary", "controls_finding"]
+    if old["kind"] == "fit":
+        summary["verdict"] = verdicts(str(old["params"]["goi"]), summary)
+    changed = {"status": status.assign(code=text_categorical(codes)), "contents": contents, "summary": summary}
+    return entry | changed | {"model": summary[["subset"]]}
+
+
+def upgrade_cells(adata: AnnData, key: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns of `.obs` to those of `.obsm`, apart from any that have been edited beyond recognition."""
+    frame = frame.copy(deep=False)
+    for name in (name for name in OBS_COLUMNS if obs_name(key, name) in adata.obs.columns):
+        values = column(adata.obs, obs_name(key, name), "key")
+        if name in LABELS:
+            is_intact = set(values.dropna().unique()) <= {*LABELS[name], "nan"}
+        else:
+            is_intact = values.dtype.kind in "fb" or set(values.dropna().unique()) <= {True, False}
+        if is_intact:
+            frame[name] = values.array
+    return frame
+
+
+def upgrade_checksums(stored: "Stored", fingerprint: int) -> dict[str, Floats]:
+    """Take today's checksums of whatever format 1 can show to be unchanged."""
+    adata, params, found = stored.adata, stored.params, {}
+    if stored.kind != "fit":
+        is_same = checksum.names_crc(adata) == fingerprint
+    else:
+        cells = stored.positions()
+        pair = [stored.values(axis)[cells] for axis in "xy" if cells.size]
+        is_same = zlib.crc32(b"".join(values.tobytes() for values in pair)) == fingerprint
+    if not is_same:
+        return {}
+    found["cells"] = stored.cells_checksum()
+    for argument in ("mask_obs", "groupby", "donor_key"):
+        if params.get(argument) not in {None, UNNAMED} and params[argument] in adata.obs.columns:
+            found[argument] = checksum.of_columns(adata, [params[argument]], argument)
+    with suppress(InputError):
+        if stored.kind == "fit" and params["covariates"] and all(_explain(stored, at) for at in stored.rows.values()):
+            found["covariates"] = checksum.of_columns(adata, params["covariates"], "covariates", cells)
+    return found
+
+
+def _explain(stored: "Stored", cells: Ints) -> bool:
+    """Whether today's covariates can give what the fit took out of the composite."""
+    if not cells.size:
+        return True
+    removed = (stored.values("y_unadjusted") - stored.values("y"))[cells]
+    design = read_covariates(stored.adata, stored.params["covariates"], cells).standardised().columns
+    return np.allclose(design @ np.linalg.lstsq(design, removed)[0], removed, atol=1e-6)
