@@ -12,7 +12,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import cepip
-from cepip.pl import _layers
+from cepip._draw import layers
 
 from support import PARTNERS, quietly, refused, reloaded
 
@@ -51,13 +51,13 @@ def _tidy():
 
 def points(ax):
     """The scatter layers by label, whose counts must be those drawn."""
-    layers = {}
+    drawn = {}
     for layer in ax.collections:
         if not layer.get_label().startswith("_") and layer.get_label().endswith(")"):
             label, _, count = layer.get_label().rpartition(" (")
-            layers[label] = np.asarray(layer.get_offsets())
-            assert len(layers[label]) == int(count[:-1].replace(",", ""))
-    return layers
+            drawn[label] = np.asarray(layer.get_offsets())
+            assert len(drawn[label]) == int(count[:-1].replace(",", ""))
+    return drawn
 
 
 def line(ax, label):
@@ -81,9 +81,9 @@ def test_every_plot_fits_its_figure_and_works_on_a_subset(full, name):
 
 def test_fit(full):
     ax, cells, summary = cepip.pl.fit(full, show=False), cepip.get.cells(full), cepip.get.summary(full).iloc[0]
-    layers = points(ax)
-    assert_allclose(layers["Post-IP TREP"], cells.query("trep and ip_side == 'Post-IP'")[["x", "y"]])
-    assert sum(map(len, layers.values())) == len(cells)
+    drawn = points(ax)
+    assert_allclose(drawn["Post-IP TREP"], cells.query("trep and ip_side == 'Post-IP'")[["x", "y"]])
+    assert sum(map(len, drawn.values())) == len(cells)
     assert_allclose(np.interp(cells["x"], *line(ax, "Curve").T), cells["fitted"], atol=1e-3)
     assert line(ax, "IP")[0, 0] == summary["ip_x"]
     assert_allclose(points(cepip.pl.fit(full, color="sex", show=False))["F"], cells[full.obs["sex"] == "F"][["x", "y"]])
@@ -184,8 +184,8 @@ def test_runs_that_stopped_show_why(toy):
 
 def test_thinning_keeps_every_occupied_spot(full, monkeypatch):
     everything = points(cepip.pl.fit(full, show=False))["Pre-IP TREP"]
-    monkeypatch.setattr(_layers, "_THIN_FROM", 10)
-    monkeypatch.setattr(_layers, "_THIN_GRID", 20)
+    monkeypatch.setattr(layers, "_THIN_FROM", 10)
+    monkeypatch.setattr(layers, "_THIN_GRID", 20)
     thinned = cepip.pl.fit(full, show=False).collections[0].get_offsets()
     assert len(thinned) < len(everything) / 2
     assert (np.abs(everything[:, None] - thinned) / np.ptp(everything, axis=0)).max(axis=2).min(axis=1).max() <= 1 / 20

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._core.labels import LABELS
-from . import _layers as layers
-from ._canvas import colorbar, describe, legend, name_ticks, p_text
-from ._view import View
+from . import layers
+from .canvas import colorbar, describe, legend, name_ticks, p_text
+from .view import View
 
 
 def counts_panel(ax: Axes, view: View) -> None:

@@ -15,9 +15,9 @@ from .._docs import documented
 from .._read.frames import as_names
 from .._store import slots
 from .._store.stored import Stored
-from ._canvas import INK, colorbar, describe, draw_one, name_ticks
-from ._layers import Cells
-from ._view import View
+from .canvas import INK, colorbar, describe, draw_one, name_ticks
+from .layers import Cells
+from .view import View
 
 _MAX_NAMED = 60
 _TOP_OF_GOI = 40

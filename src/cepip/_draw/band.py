@@ -10,10 +10,10 @@ from matplotlib.patches import Rectangle
 
 from .._core.labels import GREY, PURPLE
 from .._docs import documented
-from . import _layers as layers
-from ._canvas import INK, PANEL_DOC, Panel, describe, draw_one, draw_panels, legend
-from ._layers import Cells
-from ._view import View
+from . import layers
+from .canvas import INK, PANEL_DOC, Panel, describe, draw_one, draw_panels, legend
+from .layers import Cells
+from .view import View
 
 _ZOOM = 0.25
 

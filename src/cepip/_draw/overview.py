@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._docs import documented
-from ._band import candidates_panel, final_panel, gated_panel
-from ._canvas import PANEL_DOC, Panel, draw_panels
-from ._curves import core_panel, residual_panel
-from ._scores import module_panel
-from ._view import View
+from .band import candidates_panel, final_panel, gated_panel
+from .canvas import PANEL_DOC, Panel, draw_panels
+from .curves import core_panel, residual_panel
+from .scores import module_panel
+from .view import View
 
 
 @documented(panel=PANEL_DOC)

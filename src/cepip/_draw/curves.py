@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from .._core.labels import GREY, NAVY, PURPLE, RED, four_groups
 from .._docs import documented
-from . import _layers as layers
-from ._canvas import CLEAR, INK, PANEL_DOC, SMALL, describe, draw_one, draw_panels, legend, name_ticks
-from ._view import View
+from . import layers
+from .canvas import CLEAR, INK, PANEL_DOC, SMALL, describe, draw_one, draw_panels, legend, name_ticks
+from .view import View
 
 
 @documented()

@@ -12,8 +12,8 @@ from .._core.errors import AnalysisError
 from .._core.labels import NAVY, RED
 from .._docs import documented
 from .._read.donor_variables import DonorValues, code_outcome
-from ._canvas import INK, SMALL, describe, draw_one, legend, name_ticks, p_text
-from ._view import View
+from .canvas import INK, SMALL, describe, draw_one, legend, name_ticks, p_text
+from .view import View
 
 _MAX_NAMED_DONORS = 100
 _SHARE = "Post-IP Module cells (% of the donor's cells)"

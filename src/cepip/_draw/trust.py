@@ -12,9 +12,9 @@ from .._core.errors import AnalysisError
 from .._core.labels import GREY, NAVY, RED
 from .._core.trust.verdict import FINDINGS
 from .._docs import documented
-from . import _layers as layers
-from ._canvas import PANEL_DOC, Panel, colorbar, describe, draw_one, draw_panels, legend, p_text
-from ._view import View
+from . import layers
+from .canvas import PANEL_DOC, Panel, colorbar, describe, draw_one, draw_panels, legend, p_text
+from .view import View
 
 
 @documented(panel=PANEL_DOC)

@@ -10,9 +10,9 @@ from matplotlib.legend import Legend
 from .._core.labels import EXCLUDED, GREEN
 from .._core.ranks.order import rank
 from .._docs import documented
-from ._canvas import SMALL, describe, draw_one, enlarge_keys, legend, legend_style
-from ._layers import Cells
-from ._view import View
+from .canvas import SMALL, describe, draw_one, enlarge_keys, legend, legend_style
+from .layers import Cells
+from .view import View
 
 
 @documented()

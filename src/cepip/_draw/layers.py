@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from .._core.arrays import Array, Bools, Floats, Ints
 from .._core.labels import GREY, PURPLE
-from ._canvas import INK
-from ._view import View
+from .canvas import INK
+from .view import View
 
 INDIGO, TEAL, BLUE, ORANGE, CHARCOAL = "#4F46E5", "#0F766E", "#2563EB", "#EA580C", "#374151"
 

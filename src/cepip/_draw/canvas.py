@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from .._core.arrays import Floats
 from .._core.errors import AnalysisError, InputError, check_choice
-from ._view import View
+from .view import View
 
 Panel = Callable[[Axes, View], None]
 

@@ -16,10 +16,10 @@ from .._core.arrays import Bools, Floats
 from .._core.errors import check_choice
 from .._core.labels import GREEN, NAVY, PURPLE, RED
 from .._docs import documented
-from . import _layers as layers
-from ._canvas import INK, PANEL_DOC, SMALL, Panel, colorbar, describe, draw_panels, legend, name_ticks, p_text
-from ._classes import counts_panel, distances_panel, recovered_panel
-from ._view import View
+from . import layers
+from .canvas import INK, PANEL_DOC, SMALL, Panel, colorbar, describe, draw_panels, legend, name_ticks, p_text
+from .classes import counts_panel, distances_panel, recovered_panel
+from .view import View
 
 _SETS = {"A: anchors": GREEN, "B: pool": NAVY}
 _MAX_STICKS = 1500

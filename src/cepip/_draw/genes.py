@@ -16,8 +16,8 @@ from .._docs import SCREEN_KEY, documented
 from .._read.frames import did_you_mean
 from .._store import slots
 from .._store.stored import Stored, open_screen
-from ._canvas import INK, colorbar, describe, draw_one, label_points, legend, name_ticks
-from ._view import View
+from .canvas import INK, colorbar, describe, draw_one, label_points, legend, name_ticks
+from .view import View
 
 _THRESHOLD: dict[str, Any] = {"color": INK, "ls": "--", "lw": 0.7}
 _MAX_LABELS, _MAX_ROWS = 20, 30

@@ -1,0 +1,1 @@
+"""Drawing stored results. A panel is a function of axes and a view."""
