@@ -1,24 +1,21 @@
-"""Plots of the band, on the rank scale."""
+"""Panels of the band, on the rank scale."""
 
 from collections.abc import Callable
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from .._core.labels import GREY, PURPLE
-from .._docs import documented
 from . import layers
-from .canvas import INK, PANEL_DOC, Panel, describe, draw_one, draw_panels, legend
+from .canvas import INK, Panel, describe, legend
 from .layers import Cells
 from .view import View
 
 _ZOOM = 0.25
 
 
-def _copula_panel(title: str, step: str = "band") -> Callable[[Callable[[Axes, View, Cells], str]], Panel]:
+def _on_copula(title: str, step: str = "band") -> Callable[[Callable[[Axes, View, Cells], str]], Panel]:
     """Make a panel from a function that draws its layers and returns its subtitle."""
 
     def wrap(draw: Callable[[Axes, View, Cells], str]) -> Panel:
@@ -49,14 +46,15 @@ def _zoom_box(view: View) -> tuple[float, float]:
     return u, float(np.interp(u, grid["u"], grid["v"]))
 
 
-@_copula_panel("Copula")
-def _copula(ax: Axes, view: View, cells: Cells) -> str:
+@_on_copula("Copula")
+def copula_panel(ax: Axes, view: View, cells: Cells) -> str:
+    """Draw the core on the rank scale, with the spine and both bands."""
     cells.core()
     _both_bands(ax, view)
     return f"{_band_text(view)}\nIP at u = {view.summary['ip_u']:.3f}, v = {view.summary['ip_v']:.3f}"
 
 
-@_copula_panel("Spine")
+@_on_copula("Spine")
 def _spine(ax: Axes, view: View, cells: Cells) -> str:
     for code, (label, color) in list(enumerate(view.group_colors.items()))[::2]:
         cells.add(view["core_trep"] & (view.core_groups == code), label, color)
@@ -64,14 +62,14 @@ def _spine(ax: Axes, view: View, cells: Cells) -> str:
     return f"fitted to the core's TREP cells, k = {view.summary['spine_k']:.0f}"
 
 
-@_copula_panel("Core")
+@_on_copula("Core")
 def _core(ax: Axes, view: View, cells: Cells) -> str:
     cells.groups(view["core"], view.core_groups)
     layers.spine(ax, view)
     return f"{view.summary['n_core']:,.0f} cells"
 
 
-@_copula_panel("Base band")
+@_on_copula("Base band")
 def _base(ax: Axes, view: View, cells: Cells) -> str:
     cells.groups(view["core"], view.core_groups)
     layers.spine(ax, view)
@@ -79,7 +77,7 @@ def _base(ax: Axes, view: View, cells: Cells) -> str:
     return f"holds {view.params['coverage']:.0%} of the core; half-width {view.summary['delta_base']:.3f}"
 
 
-@_copula_panel("Adaptive band")
+@_on_copula("Adaptive band")
 def _adaptive(ax: Axes, view: View, cells: Cells) -> str:
     cells.groups(view["core"], view.core_groups)
     _both_bands(ax, view)
@@ -95,7 +93,7 @@ def _zoom_height(view: View) -> float:
     return view.summary["delta_base"] * (1 + view.params["kappa"]) + 1.5 * min(view.params["bw"], _ZOOM) + 0.03
 
 
-@_copula_panel("Widening at the IP")
+@_on_copula("Widening at the IP")
 def _zoom(ax: Axes, view: View, cells: Cells) -> str:
     cells.background(view["core"], "Core")
     _both_bands(ax, view)
@@ -118,7 +116,7 @@ def _zoom(ax: Axes, view: View, cells: Cells) -> str:
     return f"u within {_ZOOM} of the IP"
 
 
-@_copula_panel("Candidates")
+@_on_copula("Candidates")
 def _candidates(ax: Axes, view: View, cells: Cells) -> str:
     cells.background(view["core"] & view["pass_stage1"], "Anchors")
     cells.candidates()
@@ -126,7 +124,7 @@ def _candidates(ax: Axes, view: View, cells: Cells) -> str:
     return f"{view.summary['n_candidates']:,.0f} cells in the band are not in the core"
 
 
-@_copula_panel("Band")
+@_on_copula("Band")
 def candidates_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw the band with the cells that it gains and loses."""
     cells.background(view["core"] & view["pass_stage1"], "Anchors")
@@ -136,7 +134,7 @@ def candidates_panel(ax: Axes, view: View, cells: Cells) -> str:
     return _band_text(view)
 
 
-@_copula_panel("After the gate", "cmrf")
+@_on_copula("After the gate", "cmrf")
 def gated_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw what the gate kept and removed."""
     cells.background(view.anchors, "Anchors")
@@ -147,7 +145,7 @@ def gated_panel(ax: Axes, view: View, cells: Cells) -> str:
     return "{n_removed:,.0f} of {n_candidates:,.0f} candidates removed".format_map(view.summary)
 
 
-@_copula_panel("Final Module", "cmrf")
+@_on_copula("Final Module", "cmrf")
 def final_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw the Module."""
     cells.module()
@@ -156,57 +154,14 @@ def final_panel(ax: Axes, view: View, cells: Cells) -> str:
     return "{n_module:,.0f} of {n_cells:,.0f} cells".format_map(view.summary)
 
 
-@documented()
-def copula(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot the cells on the rank scale, with the spine and the band.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.copula(adata)
-    """
-    return draw_one(_copula, View.of(adata, key, subset, "band"), ax, show)
-
-
-@documented(panel=PANEL_DOC)
-def band(
-    adata: AnnData,
-    *,
-    panel: str | None = None,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Figure | Axes | None:
-    """Plot the making of the Module in nine panels.
-
-    A: the spine. B: the core. C: the base band. D: the adaptive band. E: its widening at the IP. F: the candidates.
-    G: with the Original-only cells. H: after the gate. I: the Module.
-
-    Returns
-    -------
-    The figure, or one panel's axes, unless it is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.band(adata, panel="H")
-    """
-    panels = (_spine, _core, _base, _adaptive, _zoom, _candidates, candidates_panel, gated_panel, final_panel)
-    view = View.of(adata, key, subset, "band", *["cmrf"] * (panel in {"H", "I"}))
-    return draw_panels(dict(zip("ABCDEFGHI", panels, strict=True)), view, columns=3, only=panel, ax=ax, show=show)
+PANELS = {
+    "A": _spine,
+    "B": _core,
+    "C": _base,
+    "D": _adaptive,
+    "E": _zoom,
+    "F": _candidates,
+    "G": candidates_panel,
+    "H": gated_panel,
+    "I": final_panel,
+}

@@ -1,64 +1,19 @@
-"""Plots of CS-CORE."""
-
-from collections.abc import Sequence
-from functools import partial
+"""Panels of CS-CORE."""
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .. import get
 from .._core.errors import AnalysisError, MissingError, listing
 from .._core.labels import NAVY
-from .._docs import documented
-from .._read.frames import as_names
 from .._store import slots
-from .._store.stored import Stored
-from .canvas import INK, colorbar, describe, draw_one, name_ticks
+from .canvas import INK, colorbar, describe, name_ticks
 from .layers import Cells
 from .view import View
 
 _MAX_NAMED = 60
 _TOP_OF_GOI = 40
-
-
-@documented(
-    genes="The genes to show. By default all or, for a run with `goi`, the 40 with the largest test statistics.",
-    against="The key of another run, such as one without covariates. Plots this run's estimates against its.",
-)
-def cscore(
-    adata: AnnData,
-    genes: Sequence[str] | None = None,
-    *,
-    against: str | None = None,
-    key: str = "cscore",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot co-expression as a clustered heatmap, or compare two runs pair by pair.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> options = dict(n_genes=20, layer="counts", depth_key="total_counts")
-    >>> cepip.tl.cscore(adata, **options)
-    >>> cepip.tl.cscore(adata, covariates="diagnosis", key_added="adjusted", **options)
-    >>> cepip.pl.cscore(adata)
-    >>> cepip.pl.cscore(adata, key="adjusted", against="cscore")
-    """
-    view = View(Stored(adata, key, slots.CSCORE), subset)
-    names = None if genes is None else as_names(genes, "genes")
-    if against is not None:
-        return draw_one(partial(_compare, names, View(Stored(adata, against, slots.CSCORE), subset)), view, ax, show)
-    height = 6.6 if view.params["goi"] is None else min(2 + 0.2 * len(view.params["goi"]), 9)
-    return draw_one(partial(_heatmap, names), view, ax, show, (7.2, height))
 
 
 def _estimates(view: View, genes: list[str] | None) -> pd.DataFrame:
@@ -77,7 +32,14 @@ def _adjustment(view: View) -> str:
     return f"adjusted for {', '.join(view.params['covariates'])}" if view.params["covariates"] else "no covariates"
 
 
-def _heatmap(genes: list[str] | None, ax: Axes, view: View) -> None:
+def heatmap_size(view: View) -> tuple[float, float]:
+    """Return a figure size: nearly square, or with a line for each GOI."""
+    height = 6.6 if view.params["goi"] is None else min(2 + 0.2 * len(view.params["goi"]), 9)
+    return 7.2, height
+
+
+def heatmap_panel(genes: list[str] | None, ax: Axes, view: View) -> None:
+    """Draw the estimates, with the genes clustered."""
     from scipy.cluster.hierarchy import leaves_list, linkage
     from scipy.spatial.distance import squareform
 
@@ -114,7 +76,8 @@ def _pairs(view: View, genes: list[str] | None) -> pd.Series:
     return est[~est.index.duplicated()]
 
 
-def _compare(genes: list[str] | None, other: View, ax: Axes, view: View) -> None:
+def comparison_panel(genes: list[str] | None, other: View, ax: Axes, view: View) -> None:
+    """Draw the estimates against those of another run."""
     own, theirs = (_pairs(run, genes) for run in (view, other))
     shared = own.index.intersection(theirs.index)
     if shared.empty:

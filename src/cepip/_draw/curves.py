@@ -1,45 +1,16 @@
-"""Plots of the fitted curves."""
-
-from functools import partial
+"""Panels of the fitted curves."""
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from .._core.labels import GREY, NAVY, PURPLE, RED, four_groups
-from .._docs import documented
 from . import layers
-from .canvas import CLEAR, INK, PANEL_DOC, SMALL, describe, draw_one, draw_panels, legend, name_ticks
+from .canvas import CLEAR, INK, SMALL, describe, legend, name_ticks
 from .view import View
 
 
-@documented()
-def prss(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot the penalised RSS against the basis size, with the one chosen.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.prss(adata)
-    """
-    return draw_one(_prss, View.of(adata, key, subset), ax, show, (5.2, 4))
-
-
-def _prss(ax: Axes, view: View) -> None:
+def prss_panel(ax: Axes, view: View) -> None:
+    """Draw the score of each basis size, and mark the one chosen."""
     view.need("fit")
     table = view.table("prss")
     score = "rss" if table["prss"].isna().all() else "prss"
@@ -79,32 +50,6 @@ def _mark_ip(ax: Axes, view: View, *, both: bool = True) -> None:
         layers.ip_lines(ax, values["ip_x"], values["ip_y"] if both else None, (values["ip_x_low"], values["ip_x_high"]))
 
 
-@documented(color="A categorical column of `.obs`, such as the cell type, to colour the cells by instead.")
-def fit(
-    adata: AnnData,
-    *,
-    color: str | None = None,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot the composite against the GOI, with the population curve, the TREP cells and the IP.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.fit(adata)
-    """
-    return draw_one(partial(fit_panel, color=color), View.of(adata, key, subset), ax, show)
-
-
 def fit_panel(ax: Axes, view: View, *, color: str | None = None) -> None:
     """Draw all cells around the fit that the IP comes from."""
     view.need("fit")
@@ -137,31 +82,6 @@ def core_panel(ax: Axes, view: View) -> None:
     legend(ax)
 
 
-@documented()
-def residual(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot the top-EP cells' residuals, whose curve crosses zero at the IP.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.residual(adata)
-    """
-    return draw_one(residual_panel, View.of(adata, key, subset, "inflection_point"), ax, show)
-
-
 def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
     """Draw the residual curve, optionally with the residuals' means in bins."""
     grid = view.table("residual_curve")
@@ -184,33 +104,6 @@ def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
     scores = ", ".join(f"C{i} {view.summary[f'c{i}']:.2f}" for i in range(1, 6)) if view.has_ip else ""
     describe(ax, view, "Residuals", f"{_ip_text(view)}\n{scores}", x=view.x_name, y=f"residual of {view.y_name}")
     legend(ax)
-
-
-@documented(panel=PANEL_DOC)
-def validate(
-    adata: AnnData,
-    *,
-    panel: str | None = None,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Figure | Axes | None:
-    """Plot the refit on the Module (A), and the anchors' labels before and after it (B).
-
-    Returns
-    -------
-    The figure, or one panel's axes, unless it is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.validate(adata)
-    """
-    view = View.of(adata, key, subset, "validate")
-    return draw_panels({"A": _refit, "B": _agreement}, view, columns=2, only=panel, ax=ax, show=show)
 
 
 def _refit(ax: Axes, view: View) -> None:
@@ -242,3 +135,6 @@ def _agreement(ax: Axes, view: View) -> None:
         name_ticks(axis, range(4), (name.replace(" ", "\n") for name in view.group_colors))
     title = f"Agreement {view.summary['validate_agreement']:.1%}"
     describe(ax, view, title, f"{counts.sum():,} anchors", x="refitted on the Module", y="fitted on the core")
+
+
+VALIDATION_PANELS = {"A": _refit, "B": _agreement}

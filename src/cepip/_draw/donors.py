@@ -1,56 +1,29 @@
-"""Plots of donors."""
+"""Panels of donors."""
 
 import textwrap
-from functools import partial
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._core.errors import AnalysisError
 from .._core.labels import NAVY, RED
-from .._docs import documented
 from .._read.donor_variables import DonorValues, code_outcome
-from .canvas import INK, SMALL, describe, draw_one, legend, name_ticks, p_text
+from .canvas import INK, SMALL, describe, legend, name_ticks, p_text
 from .view import View
 
 _MAX_NAMED_DONORS = 100
 _SHARE = "Post-IP Module cells (% of the donor's cells)"
 
 
-@documented(outcome="An outcome of :func:`cepip.tl.associate`, or a column of `.obs`, to plot against the share.")
-def donor(
-    adata: AnnData,
-    outcome: str | None = None,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot each donor's percentage of Post-IP Module cells, or an outcome against it.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.tl.donor_shares(adata)
-    >>> cepip.pl.donor(adata, "cognition")
-    """
-    view = View.of(adata, key, subset, "donor_shares")
-    if outcome is not None:
-        return draw_one(partial(_outcome, outcome), view, ax, show, (5.2, 4.4))
+def shares_size(view: View) -> tuple[float, float]:
+    """Return a figure size with room for the donors' names."""
     n_donors = len(view.table("donor_shares"))
-    return draw_one(_shares, view, ax, show, (5.2, 1.6 + 0.14 * n_donors if n_donors <= _MAX_NAMED_DONORS else 6))
+    return 5.2, 1.6 + 0.14 * n_donors if n_donors <= _MAX_NAMED_DONORS else 6
 
 
-def _shares(ax: Axes, view: View) -> None:
+def shares_panel(ax: Axes, view: View) -> None:
+    """Draw a bar per donor, by rising share."""
     view.need("donor_shares")
     shares = view.table("donor_shares").sort_values("pct_PostIP", kind="stable")
     is_named = len(shares) <= _MAX_NAMED_DONORS
@@ -67,7 +40,8 @@ def _shares(ax: Axes, view: View) -> None:
     describe(ax, view, f"Donor shares for {view.x_name}", text, x=_SHARE, y=view.params["donor_key"])
 
 
-def _outcome(name: str, ax: Axes, view: View) -> None:
+def outcome_panel(name: str, ax: Axes, view: View) -> None:
+    """Draw an outcome against the donors' shares."""
     import seaborn
     from scipy.stats import pearsonr
 
@@ -94,35 +68,13 @@ def _outcome(name: str, ax: Axes, view: View) -> None:
     )
 
 
-@documented()
-def associate(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot each outcome's standardised coefficient, with its 95% interval.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.tl.donor_shares(adata)
-    >>> cepip.tl.associate(adata, ["cognition", "pathology"], covariates="age")
-    >>> cepip.pl.associate(adata)
-    """
-    view = View.of(adata, key, subset, "associate")
-    return draw_one(_forest, view, ax, show, (6.6, 2 + 0.34 * len(view.table("associate"))))
+def forest_size(view: View) -> tuple[float, float]:
+    """Return a figure size with a line for each outcome."""
+    return 6.6, 2 + 0.34 * len(view.table("associate"))
 
 
-def _forest(ax: Axes, view: View) -> None:
+def forest_panel(ax: Axes, view: View) -> None:
+    """Draw each outcome's coefficient with its interval."""
     rows, settings = view.table("associate"), view.params["associate"]
     if rows["pval"].isna().all():
         raise AnalysisError(rows["status"][0])

@@ -1,23 +1,19 @@
-"""The figure of the gate's cross-validation."""
+"""Panels of the gate's cross-validation."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from .._core.arrays import Bools, Floats
-from .._core.errors import check_choice
 from .._core.labels import GREEN, NAVY, PURPLE, RED
-from .._docs import documented
 from . import layers
-from .canvas import INK, PANEL_DOC, SMALL, Panel, colorbar, describe, draw_panels, legend, name_ticks, p_text
+from .canvas import INK, SMALL, Panel, colorbar, describe, legend, name_ticks, p_text
 from .classes import counts_panel, distances_panel, recovered_panel
 from .view import View
 
@@ -25,36 +21,8 @@ _SETS = {"A: anchors": GREEN, "B: pool": NAVY}
 _MAX_STICKS = 1500
 
 
-@documented(iteration='Show the `"last"` step of the gate, which passed, or the `"first"`.', panel=PANEL_DOC)
-def rskfcv(
-    adata: AnnData,
-    *,
-    iteration: str = "last",
-    panel: str | None = None,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Figure | Axes | None:
-    """Plot the gate's repeated stratified k-fold cross-validation.
-
-    A: fold sizes. B: strata. C: isotonic fits. D: one repeat's errors. E: all errors. F: their comparison. G: the
-    queue of candidates. I: the gate's steps. Q: the classes. After :func:`cepip.tl.class_tests`, also P: distances
-    from the spine, and O: the Recovered cells.
-
-    Returns
-    -------
-    The figure, or one panel's axes, unless it is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.rskfcv(adata, panel="I")
-    """
-    check_choice("iteration", iteration, ("last", "first"))
-    view = View.of(adata, key, subset, "cmrf", *["class_tests"] * (panel in {"P", "O"}))
+def gate_panels(view: View, iteration: str) -> dict[str, Panel]:
+    """Return the panels of one step of the gate, and those of the classes, by letter."""
     own = {
         "A": _folds,
         "B": _strata,
@@ -69,7 +37,7 @@ def rskfcv(
     panels["Q"] = counts_panel
     if "class_tests" in view.stored.steps:
         panels |= {"P": distances_panel, "O": recovered_panel}
-    return draw_panels(panels, view, columns=3 if len(panels) == 9 else 4, only=panel, ax=ax, show=show)
+    return panels
 
 
 class _Stage:

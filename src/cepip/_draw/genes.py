@@ -1,22 +1,18 @@
-"""Plots in which each point is a gene."""
+"""Panels in which each point is a gene."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._core.errors import AnalysisError, MissingError, check_choice
+from .._core.errors import AnalysisError, MissingError
 from .._core.labels import GREY, NAVY, RED
 from .._core.partners.rules import ADJUSTED, RANK, chance_z
 from .._core.steps.run import OK
-from .._docs import SCREEN_KEY, documented
 from .._read.frames import did_you_mean
 from .._store import slots
-from .._store.stored import Stored, open_screen
-from .canvas import INK, colorbar, describe, draw_one, label_points, legend, name_ticks
+from .canvas import INK, colorbar, describe, label_points, legend, name_ticks
 from .view import View
 
 _THRESHOLD: dict[str, Any] = {"color": INK, "ls": "--", "lw": 0.7}
@@ -32,39 +28,8 @@ def _points(ax: Axes, x: pd.Series, y: pd.Series, label: str, color: str, size: 
     ax.scatter(x, y, size, color, lw=0, alpha=0.85, label=f"{label} ({len(x):,})", rasterized=len(x) > 2000, zorder=2)
 
 
-@documented(
-    goi="The GOI. By default, the one that ranks first.",
-    key=SCREEN_KEY,
-)
-def screen(
-    adata: AnnData,
-    goi: str | None = None,
-    *,
-    key: str | None = None,
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot Kendall's against Spearman's correlation for the genes that pass a GOI's Spearman threshold.
-
-    For partners by evidence, it shows the strongest genes' adjusted correlations, and how far chance alone reaches.
-    For a CS-CORE screen, the axes are the estimate and its adjusted p.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.screen(adata)
-    >>> cepip.pl.screen(adata, "GOI")
-    """
-    return draw_one(partial(_screen, goi), View(open_screen(adata, key, goi), subset), ax, show, (5.8, 5.6))
-
-
-def _screen(goi: str | None, ax: Axes, view: View) -> None:
+def screen_panel(goi: str | None, ax: Axes, view: View) -> None:
+    """Draw a GOI's candidate partners, in the terms of the rule that chose among them."""
     ranking, settings = view.table("ranking"), view.params.get("screen") or view.params
     if ranking.empty:
         raise AnalysisError(view.reason(view.stored.kind))
@@ -128,37 +93,8 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
     legend(ax)
 
 
-@documented(contrast="The contrast. By default, the first.")
-def deg(
-    adata: AnnData,
-    contrast: str | None = None,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot one contrast as a volcano, with its ten top genes named.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.tl.deg(adata)
-    >>> cepip.pl.deg(adata, "PostIP_vs_PreIP")
-    """
-    view = View.of(adata, key, subset, "deg")
-    contrasts = view.params["deg"]["contrasts"]
-    check_choice("contrast", contrast := contrast or contrasts[0], contrasts)
-    return draw_one(partial(_volcano, contrast), view, ax, show, (5.8, 5))
-
-
-def _volcano(contrast: str, ax: Axes, view: View) -> None:
+def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
+    """Draw one contrast's genes, and name the top ten."""
     about, settings = view.table("deg_contrasts").set_index("contrast").loc[contrast], view.params["deg"]
     if about["status"] != OK:
         raise AnalysisError(f"{contrast}: {about['status']}")
@@ -180,33 +116,8 @@ def _volcano(contrast: str, ax: Axes, view: View) -> None:
     legend(ax)
 
 
-@documented()
-def scan(
-    adata: AnnData,
-    *,
-    key: str = "cepip_scan",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot each GOI's deviance explained against its number of partners, coloured by IPRS.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.screen(adata, donor_key="donor")
-    >>> cepip.tl.scan(adata, cmrf=False)
-    >>> cepip.pl.scan(adata)
-    """
-    return draw_one(_scan, View(Stored(adata, key, slots.SCAN), subset), ax, show, (6, 4.8))
-
-
-def _scan(ax: Axes, view: View) -> None:
+def scan_panel(ax: Axes, view: View) -> None:
+    """Draw each GOI's deviance explained against its number of partners."""
     view.need(slots.SCAN)
     gois = view.table("scan").dropna(subset="de")
     with_ip, without = gois[gois["iprs"].notna()], gois[gois["iprs"].isna()]

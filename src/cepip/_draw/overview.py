@@ -1,47 +1,16 @@
-"""The whole method in one figure."""
+"""The panels that sum up the whole method."""
 
 from functools import partial
 
-from anndata import AnnData
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from .._docs import documented
 from .band import candidates_panel, final_panel, gated_panel
-from .canvas import PANEL_DOC, Panel, draw_panels
+from .canvas import Panel
 from .curves import core_panel, residual_panel
 from .scores import module_panel
-from .view import View
 
 
-@documented(panel=PANEL_DOC)
-def overview(
-    adata: AnnData,
-    *,
-    panel: str | None = None,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Figure | Axes | None:
-    """Plot the whole method in six panels.
-
-    A: the core and its curve. B: the residuals and the IP. C: the band. D: after the gate. E: the Module. F: the
-    classes on the ranked scores. Without a band, C says why, and the panels after it are left out.
-
-    Returns
-    -------
-    The figure, or one panel's axes, unless it is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.overview(adata)
-    """
-    view = View.of(adata, key, subset)
+def overview_panels(*, with_module: bool) -> dict[str, Panel]:
+    """Return the panels up to the band and, if asked, those of the Module, by letter."""
     panels: dict[str, Panel] = {"A": core_panel, "B": partial(residual_panel, binned=True), "C": candidates_panel}
-    if panel is not None or not view.reason("band"):
+    if with_module:
         panels |= {"D": gated_panel, "E": final_panel, "F": module_panel}
-    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show)
+    return panels

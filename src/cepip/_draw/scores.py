@@ -1,46 +1,20 @@
-"""Plots of the per-cell Spearman and Kendall scores."""
+"""Panels of the per-cell Spearman and Kendall scores."""
 
 from typing import Any
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
 from .._core.labels import EXCLUDED, GREEN
 from .._core.ranks.order import rank
-from .._docs import documented
-from .canvas import SMALL, describe, draw_one, enlarge_keys, legend, legend_style
+from .canvas import SMALL, describe, enlarge_keys, legend, legend_style
 from .layers import Cells
 from .view import View
 
 
-@documented()
-def pitcher(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot each cell's Kendall score against its Spearman score, with the gates of the core.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.pitcher(adata)
-    """
-    return draw_one(_pitcher, View.of(adata, key, subset, "skcs"), ax, show)
-
-
-def _pitcher(ax: Axes, view: View) -> None:
+def pitcher_panel(ax: Axes, view: View) -> None:
+    """Draw the two scores against each other, with the gates of the core."""
     view.need("fit")
     Cells(ax, view, view["s_score"], view["k_score"]).core()
     _gates(ax, view, view.params["s_min"], view.params["k_min"])
@@ -52,31 +26,6 @@ def _pitcher(ax: Axes, view: View) -> None:
 def _gates(ax: Axes, view: View, s: float, k: float) -> None:
     ax.axvline(s, color=GREEN, ls="--", lw=1, zorder=3, label=f"Gate: S > {view.params['s_min']:g}")
     ax.axhline(k, color=GREEN, ls="-.", lw=1, zorder=3, label=f"Gate: K > {view.params['k_min']:g}")
-
-
-@documented()
-def module(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot the final classes on the ranks of the two scores.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.pl.module(adata)
-    """
-    return draw_one(module_panel, View.of(adata, key, subset, "cmrf"), ax, show)
 
 
 def module_panel(ax: Axes, view: View) -> None:

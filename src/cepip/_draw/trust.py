@@ -1,52 +1,23 @@
-"""Plots of the checks of trust."""
+"""Panels of the checks of trust."""
 
 from functools import partial
 
 import numpy as np
-from anndata import AnnData
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from .._core.errors import AnalysisError
 from .._core.labels import GREY, NAVY, RED
 from .._core.trust.verdict import FINDINGS
-from .._docs import documented
 from . import layers
-from .canvas import PANEL_DOC, Panel, colorbar, describe, draw_one, draw_panels, legend, p_text
+from .canvas import Panel, colorbar, describe, legend, p_text
 from .view import View
 
 
-@documented(panel=PANEL_DOC)
-def stability(
-    adata: AnnData,
-    *,
-    panel: str | None = None,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Figure | Axes | None:
-    """Plot the bootstrap.
-
-    A and B: the IP on each axis. C: DE. D: IPRS. E and F: how often each cell was Post-IP, and in the Module or,
-    if the resamples had none, TREP.
-
-    Returns
-    -------
-    The figure, or one panel's axes, unless it is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor", cmrf=False)
-    >>> cepip.tl.stability(adata, n_resamples=20)
-    >>> cepip.pl.stability(adata)
-    """
-    view = View.of(adata, key, subset, "stability")
+def stability_panels(view: View) -> dict[str, Panel]:
+    """Return the panels of the bootstrap, by letter."""
     with_module = "cmrf" in view.stored.steps and "boot_module" in view.stored.cell_values
-    panels: dict[str, Panel] = {
+    return {
         "A": partial(_resampled, "ip_x", "IP on x", view.x_name),
         "B": partial(_resampled, "ip_y", "IP on y", view.y_name if view.has_ip else ""),
         "C": partial(_resampled, "de", "Deviance explained", "DE"),
@@ -54,7 +25,6 @@ def stability(
         "E": partial(_cell_shares, "boot_post_ip", "Post-IP"),
         "F": partial(_cell_shares, *(("boot_module", "In the Module") if with_module else ("boot_trep", "TREP"))),
     }
-    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show)
 
 
 def _resampled(name: str, title: str, axis: str, ax: Axes, view: View) -> None:
@@ -95,33 +65,8 @@ def _cell_shares(name: str, title: str, ax: Axes, view: View) -> None:
     describe(ax, view, title, text, x=view.x_name, y=view.y_name)
 
 
-@documented()
-def controls(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot the real deviance explained against that of the matched and the named gene sets.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
-    >>> cepip.tl.controls(adata, n_sets=19)
-    >>> cepip.pl.controls(adata)
-    """
-    return draw_one(_controls, View.of(adata, key, subset, "controls"), ax, show, (5.6, 4.6))
-
-
-def _controls(ax: Axes, view: View) -> None:
+def controls_panel(ax: Axes, view: View) -> None:
+    """Draw the partners' deviance explained among that of the control sets."""
     view.need("controls")
     sets, summary = view.table("controls").dropna(subset="de"), view.summary
     matched, adjusted = sets.query("kind == 'matched'")["de"], summary["controls_de_depth_adjusted"]
@@ -141,33 +86,8 @@ def _controls(ax: Axes, view: View) -> None:
     legend(ax)
 
 
-@documented()
-def bend(
-    adata: AnnData,
-    *,
-    key: str = "cepip",
-    subset: object | None = None,
-    show: bool | None = None,
-    ax: Axes | None = None,
-) -> Axes | None:
-    """Plot the two-segment fit and its break, beside the curve and the IP.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
-    >>> cepip.tl.bend(adata)
-    >>> cepip.pl.bend(adata)
-    """
-    return draw_one(_bend, View.of(adata, key, subset, "bend"), ax, show)
-
-
-def _bend(ax: Axes, view: View) -> None:
+def bend_panel(ax: Axes, view: View) -> None:
+    """Draw the two segments over the cells and their curve."""
     view.need("bend")
     summary, curve = view.summary, view.table("curve")
     layers.Cells(ax, view, view["x"], view["y"]).background(np.ones(view["x"].size, bool), "Cells")

@@ -1,14 +1,14 @@
 """Plots, drawn from stored values alone."""
 
-from .._draw.band import band, copula
-from .._draw.cscore import cscore
-from .._draw.curves import fit, prss, residual, validate
-from .._draw.donors import associate, donor
-from .._draw.gate import rskfcv
-from .._draw.genes import deg, scan, screen
-from .._draw.overview import overview
-from .._draw.scores import module, pitcher
-from .._draw.trust import bend, controls, stability
+from ._band import band, copula
+from ._cscore import cscore
+from ._curves import fit, prss, residual, validate
+from ._donors import associate, donor
+from ._gate import rskfcv
+from ._genes import deg, scan, screen
+from ._overview import overview
+from ._scores import module, pitcher
+from ._trust import bend, controls, stability
 
 __all__ = [
     "associate",

@@ -1,0 +1,65 @@
+"""Plots of the band, on the rank scale."""
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._docs import documented
+from .._draw.band import PANELS, copula_panel
+from .._draw.canvas import PANEL_DOC, draw_one, draw_panels
+from .._draw.view import View
+
+
+@documented()
+def copula(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot the cells on the rank scale, with the spine and the band.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.copula(adata)
+    """
+    return draw_one(copula_panel, View.of(adata, key, subset, "band"), ax, show)
+
+
+@documented(panel=PANEL_DOC)
+def band(
+    adata: AnnData,
+    *,
+    panel: str | None = None,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure | Axes | None:
+    """Plot the making of the Module in nine panels.
+
+    A: the spine. B: the core. C: the base band. D: the adaptive band. E: its widening at the IP. F: the candidates.
+    G: with the Original-only cells. H: after the gate. I: the Module.
+
+    Returns
+    -------
+    The figure, or one panel's axes, unless it is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.band(adata, panel="H")
+    """
+    view = View.of(adata, key, subset, "band", *["cmrf"] * (panel in {"H", "I"}))
+    return draw_panels(PANELS, view, columns=3, only=panel, ax=ax, show=show)

@@ -1,0 +1,53 @@
+"""Plots of CS-CORE."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._docs import documented
+from .._draw.canvas import draw_one
+from .._draw.cscore import comparison_panel, heatmap_panel, heatmap_size
+from .._draw.view import View
+from .._read.frames import as_names
+from .._store import slots
+from .._store.stored import Stored
+
+
+@documented(
+    genes="The genes to show. By default all or, for a run with `goi`, the 40 with the largest test statistics.",
+    against="The key of another run, such as one without covariates. Plots this run's estimates against its.",
+)
+def cscore(
+    adata: AnnData,
+    genes: Sequence[str] | None = None,
+    *,
+    against: str | None = None,
+    key: str = "cscore",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot co-expression as a clustered heatmap, or compare two runs pair by pair.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> options = dict(n_genes=20, layer="counts", depth_key="total_counts")
+    >>> cepip.tl.cscore(adata, **options)
+    >>> cepip.tl.cscore(adata, covariates="diagnosis", key_added="adjusted", **options)
+    >>> cepip.pl.cscore(adata)
+    >>> cepip.pl.cscore(adata, key="adjusted", against="cscore")
+    """
+    view = View(Stored(adata, key, slots.CSCORE), subset)
+    names = None if genes is None else as_names(genes, "genes")
+    if against is not None:
+        other = View(Stored(adata, against, slots.CSCORE), subset)
+        return draw_one(partial(comparison_panel, names, other), view, ax, show)
+    return draw_one(partial(heatmap_panel, names), view, ax, show, heatmap_size(view))

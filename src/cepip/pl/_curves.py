@@ -1,0 +1,115 @@
+"""Plots of the fitted curves."""
+
+from functools import partial
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._docs import documented
+from .._draw.canvas import PANEL_DOC, draw_one, draw_panels
+from .._draw.curves import VALIDATION_PANELS, fit_panel, prss_panel, residual_panel
+from .._draw.view import View
+
+
+@documented()
+def prss(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot the penalised RSS against the basis size, with the one chosen.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.prss(adata)
+    """
+    return draw_one(prss_panel, View.of(adata, key, subset), ax, show, (5.2, 4))
+
+
+@documented(color="A categorical column of `.obs`, such as the cell type, to colour the cells by instead.")
+def fit(
+    adata: AnnData,
+    *,
+    color: str | None = None,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot the composite against the GOI, with the population curve, the TREP cells and the IP.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.fit(adata)
+    """
+    return draw_one(partial(fit_panel, color=color), View.of(adata, key, subset), ax, show)
+
+
+@documented()
+def residual(
+    adata: AnnData,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot the top-EP cells' residuals, whose curve crosses zero at the IP.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.residual(adata)
+    """
+    return draw_one(residual_panel, View.of(adata, key, subset, "inflection_point"), ax, show)
+
+
+@documented(panel=PANEL_DOC)
+def validate(
+    adata: AnnData,
+    *,
+    panel: str | None = None,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure | Axes | None:
+    """Plot the refit on the Module (A), and the anchors' labels before and after it (B).
+
+    Returns
+    -------
+    The figure, or one panel's axes, unless it is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.validate(adata)
+    """
+    view = View.of(adata, key, subset, "validate")
+    return draw_panels(VALIDATION_PANELS, view, columns=2, only=panel, ax=ax, show=show)

@@ -1,0 +1,45 @@
+"""The figure of the gate's cross-validation."""
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._core.errors import check_choice
+from .._docs import documented
+from .._draw.canvas import PANEL_DOC, draw_panels
+from .._draw.gate import gate_panels
+from .._draw.view import View
+
+
+@documented(iteration='Show the `"last"` step of the gate, which passed, or the `"first"`.', panel=PANEL_DOC)
+def rskfcv(
+    adata: AnnData,
+    *,
+    iteration: str = "last",
+    panel: str | None = None,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure | Axes | None:
+    """Plot the gate's repeated stratified k-fold cross-validation.
+
+    A: fold sizes. B: strata. C: isotonic fits. D: one repeat's errors. E: all errors. F: their comparison. G: the
+    queue of candidates. I: the gate's steps. Q: the classes. After :func:`cepip.tl.class_tests`, also P: distances
+    from the spine, and O: the Recovered cells.
+
+    Returns
+    -------
+    The figure, or one panel's axes, unless it is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.rskfcv(adata, panel="I")
+    """
+    check_choice("iteration", iteration, ("last", "first"))
+    view = View.of(adata, key, subset, "cmrf", *["class_tests"] * (panel in {"P", "O"}))
+    panels = gate_panels(view, iteration)
+    return draw_panels(panels, view, columns=3 if len(panels) == 9 else 4, only=panel, ax=ax, show=show)

@@ -1,0 +1,102 @@
+"""Plots in which each point is a gene."""
+
+from functools import partial
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._core.errors import check_choice
+from .._docs import SCREEN_KEY, documented
+from .._draw.canvas import draw_one
+from .._draw.genes import scan_panel, screen_panel, volcano_panel
+from .._draw.view import View
+from .._store import slots
+from .._store.stored import Stored, open_screen
+
+
+@documented(
+    goi="The GOI. By default, the one that ranks first.",
+    key=SCREEN_KEY,
+)
+def screen(
+    adata: AnnData,
+    goi: str | None = None,
+    *,
+    key: str | None = None,
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot Kendall's against Spearman's correlation for the genes that pass a GOI's Spearman threshold.
+
+    For partners by evidence, it shows the strongest genes' adjusted correlations, and how far chance alone reaches.
+    For a CS-CORE screen, the axes are the estimate and its adjusted p.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata)
+    >>> cepip.pl.screen(adata, "GOI")
+    """
+    return draw_one(partial(screen_panel, goi), View(open_screen(adata, key, goi), subset), ax, show, (5.8, 5.6))
+
+
+@documented(contrast="The contrast. By default, the first.")
+def deg(
+    adata: AnnData,
+    contrast: str | None = None,
+    *,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot one contrast as a volcano, with its ten top genes named.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.deg(adata)
+    >>> cepip.pl.deg(adata, "PostIP_vs_PreIP")
+    """
+    view = View.of(adata, key, subset, "deg")
+    contrasts = view.params["deg"]["contrasts"]
+    check_choice("contrast", contrast := contrast or contrasts[0], contrasts)
+    return draw_one(partial(volcano_panel, contrast), view, ax, show, (5.8, 5))
+
+
+@documented()
+def scan(
+    adata: AnnData,
+    *,
+    key: str = "cepip_scan",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot each GOI's deviance explained against its number of partners, coloured by IPRS.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.screen(adata, donor_key="donor")
+    >>> cepip.tl.scan(adata, cmrf=False)
+    >>> cepip.pl.scan(adata)
+    """
+    return draw_one(scan_panel, View(Stored(adata, key, slots.SCAN), subset), ax, show, (6, 4.8))

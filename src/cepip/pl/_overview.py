@@ -1,0 +1,41 @@
+"""The whole method in one figure."""
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._docs import documented
+from .._draw.canvas import PANEL_DOC, draw_panels
+from .._draw.overview import overview_panels
+from .._draw.view import View
+
+
+@documented(panel=PANEL_DOC)
+def overview(
+    adata: AnnData,
+    *,
+    panel: str | None = None,
+    key: str = "cepip",
+    subset: object | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure | Axes | None:
+    """Plot the whole method in six panels.
+
+    A: the core and its curve. B: the residuals and the IP. C: the band. D: after the gate. E: the Module. F: the
+    classes on the ranked scores. Without a band, C says why, and the panels after it are left out.
+
+    Returns
+    -------
+    The figure, or one panel's axes, unless it is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.pl.overview(adata)
+    """
+    view = View.of(adata, key, subset)
+    panels = overview_panels(with_module=panel is not None or not view.reason("band"))
+    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show)
