@@ -1,7 +1,5 @@
 """Getters that hand out one stored table each."""
 
-from typing import Protocol
-
 import pandas as pd
 from anndata import AnnData
 
@@ -112,90 +110,184 @@ def warnings(adata: AnnData, *, key: str = "cepip", subset: object | None = None
     return table(adata, "warnings", key=key, subset=subset)
 
 
-class _Getter(Protocol):
-    def __call__(self, adata: AnnData, *, key: str = ..., subset: object | None = ...) -> pd.DataFrame: ...
+@documented(subset=ALL_SUBSETS)
+def prss(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per basis size that was tried. Needs :func:`cepip.tl.fit`.
+
+    Returns
+    -------
+    `subset`, `k`, `prss`, `rss`, `de`, `selected`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> table = cepip.get.prss(adata)
+    """
+    return Stored(adata, key).step_table("fit", "prss", subset, "k prss rss de selected")
 
 
-def _getter(name: str, step: str, purpose: str, columns: str, *, stored_as: str = "", calls: str = "") -> _Getter:
-    """Make the getter of a step's table. `calls` is what its example runs after `tl.cepip`."""
+@documented(subset=ALL_SUBSETS)
+def gate(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return the gate's steps that were evaluated exactly, up to the one that passed. Needs :func:`cepip.tl.cmrf`.
 
-    def getter(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
-        stored = Stored(adata, key)
-        stored.require(step)
-        return stored.table(stored_as or name, subset, columns.split())
+    Returns
+    -------
+    `subset`, `n_removed`, `drmse`, `pval`, `fails`.
 
-    example = [
-        'cepip.tl.cepip(adata, "GOI", donor_key="donor")',
-        *calls.splitlines(),
-        f"table = cepip.get.{name}(adata)",
-    ]
-    getter.__name__ = getter.__qualname__ = name
-    getter.__doc__ = "\n".join(
-        [
-            f"{purpose} Needs :func:`cepip.tl.{step}`.",
-            "\nReturns\n-------",
-            ", ".join(f"`{column}`" for column in ["subset", *columns.split()]) + ".",
-            "\nExamples\n--------\n>>> import cepip\n>>> adata = cepip.datasets.toy()",
-            *(f">>> {line}" for line in example),
-        ]
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> table = cepip.get.gate(adata)
+    """
+    return Stored(adata, key).step_table("cmrf", "gate_history", subset, "n_removed drmse pval fails")
+
+
+@documented(subset=ALL_SUBSETS)
+def validation(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return the anchors by their label before and after the refit. Needs :func:`cepip.tl.validate`.
+
+    Returns
+    -------
+    `subset`, `original`, `refitted`, `n_cells`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> table = cepip.get.validation(adata)
+    """
+    return Stored(adata, key).step_table("validate", "validation", subset, "original refitted n_cells")
+
+
+@documented(subset=ALL_SUBSETS)
+def class_tests(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per test of the classes. Needs :func:`cepip.tl.class_tests`.
+
+    Returns
+    -------
+    `subset`, `test`, `n_cells`, `statistic`, `pval`, `method`, `permutations`, `status`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.class_tests(adata)
+    >>> table = cepip.get.class_tests(adata)
+    """
+    columns = "test n_cells statistic pval method permutations status"
+    return Stored(adata, key).step_table("class_tests", "class_tests", subset, columns)
+
+
+@documented(subset=ALL_SUBSETS)
+def donor_shares(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per donor, with counts and percentages. Needs :func:`cepip.tl.donor_shares`.
+
+    Returns
+    -------
+    `subset`, `donor`, `n_total`, `n_PostIP`, `pct_PostIP`, `n_PreIP`, `pct_PreIP`, `n_NMPost`, `pct_NMPost`, `n_NMPre`,
+    `pct_NMPre`, `pct_module`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.donor_shares(adata)
+    >>> table = cepip.get.donor_shares(adata)
+    """
+    columns = "donor n_total n_PostIP pct_PostIP n_PreIP pct_PreIP n_NMPost pct_NMPost n_NMPre pct_NMPre pct_module"
+    return Stored(adata, key).step_table("donor_shares", "donor_shares", subset, columns)
+
+
+@documented(subset=ALL_SUBSETS)
+def deg(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per contrast and gene, by rising p. Needs :func:`cepip.tl.deg`.
+
+    Returns
+    -------
+    `subset`, `contrast`, `gene`, `log2fc`, `pval`, `r_rb`, `auc`, `n_donors`, `pct_first`, `pct_second`, `pval_adj`,
+    `significant`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
+    >>> table = cepip.get.deg(adata)
+    """
+    columns = "contrast gene log2fc pval r_rb auc n_donors pct_first pct_second pval_adj significant"
+    return Stored(adata, key).step_table("deg", "deg", subset, columns)
+
+
+@documented(subset=ALL_SUBSETS)
+def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per contrast, with why it could not be tested if so. Needs :func:`cepip.tl.deg`.
+
+    Returns
+    -------
+    `subset`, `contrast`, `n_first`, `n_second`, `n_paired_donors`, `n_genes`, `n_significant`, `n_up`, `n_down`,
+    `status`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
+    >>> table = cepip.get.deg_contrasts(adata)
+    """
+    columns = "contrast n_first n_second n_paired_donors n_genes n_significant n_up n_down status"
+    return Stored(adata, key).step_table("deg", "deg_contrasts", subset, columns)
+
+
+@documented(subset=ALL_SUBSETS)
+def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per outcome. Needs :func:`cepip.tl.associate`.
+
+    Returns
+    -------
+    `subset`, `outcome`, `n`, `beta_std`, `se`, `ci_low`, `ci_high`, `pval`, `r2_full`, `r2_covariates`, `delta_r2`,
+    `predictor`, `covariates`, `coding`, `status`, `pval_adj`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.donor_shares(adata)
+    >>> cepip.tl.associate(adata, "cognition")
+    >>> table = cepip.get.associate(adata)
+    """
+    columns = (
+        "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 "
+        "predictor covariates coding status pval_adj"
     )
-    return documented(subset=ALL_SUBSETS)(getter)
+    return Stored(adata, key).step_table("associate", "associate", subset, columns)
 
 
-prss = _getter("prss", "fit", "Return a row per basis size that was tried.", "k prss rss de selected")
-gate = _getter(
-    "gate",
-    "cmrf",
-    "Return the gate's steps that were evaluated exactly, up to the one that passed.",
-    "n_removed drmse pval fails",
-    stored_as="gate_history",
-)
-validation = _getter(
-    "validation",
-    "validate",
-    "Return the anchors by their label before and after the refit.",
-    "original refitted n_cells",
-)
-class_tests = _getter(
-    "class_tests",
-    "class_tests",
-    "Return a row per test of the classes.",
-    "test n_cells statistic pval method permutations status",
-    calls="cepip.tl.class_tests(adata)",
-)
-donor_shares = _getter(
-    "donor_shares",
-    "donor_shares",
-    "Return a row per donor, with counts and percentages.",
-    "donor n_total n_PostIP pct_PostIP n_PreIP pct_PreIP n_NMPost pct_NMPost n_NMPre pct_NMPre pct_module",
-    calls="cepip.tl.donor_shares(adata)",
-)
-deg = _getter(
-    "deg",
-    "deg",
-    "Return a row per contrast and gene, by rising p.",
-    "contrast gene log2fc pval r_rb auc n_donors pct_first pct_second pval_adj significant",
-    calls="cepip.tl.deg(adata, 'PostIP_vs_PreIP')",
-)
-deg_contrasts = _getter(
-    "deg_contrasts",
-    "deg",
-    "Return a row per contrast, with why it could not be tested if so.",
-    "contrast n_first n_second n_paired_donors n_genes n_significant n_up n_down status",
-    calls="cepip.tl.deg(adata, 'PostIP_vs_PreIP')",
-)
-associate = _getter(
-    "associate",
-    "associate",
-    "Return a row per outcome.",
-    "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 "
-    "predictor covariates coding status pval_adj",
-    calls="cepip.tl.donor_shares(adata)\ncepip.tl.associate(adata, 'cognition')",
-)
-controls = _getter(
-    "controls",
-    "controls",
-    "Return a row each for the partners, the named sets and the matched sets. The verdict is in :func:`summary`.",
-    "set kind de mean_expression genes",
-    calls="cepip.tl.controls(adata, n_sets=19)",
-)
+@documented(subset=ALL_SUBSETS)
+def controls(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row each for the partners, the named sets and the matched sets.
+
+    The verdict is in :func:`summary`. Needs :func:`cepip.tl.controls`.
+
+    Returns
+    -------
+    `subset`, `set`, `kind`, `de`, `mean_expression`, `genes`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.controls(adata, n_sets=19)
+    >>> table = cepip.get.controls(adata)
+    """
+    return Stored(adata, key).step_table("controls", "controls", subset, "set kind de mean_expression genes")
