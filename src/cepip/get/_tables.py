@@ -8,6 +8,21 @@ from .._docs import ALL_SUBSETS, documented
 from .._store import slots
 from .._store.stored import Stored, open_result
 
+__all__ = [
+    "associate",
+    "class_tests",
+    "controls",
+    "deg",
+    "deg_contrasts",
+    "donor_shares",
+    "gate",
+    "prss",
+    "summary",
+    "table",
+    "validation",
+    "warnings",
+]
+
 _SUMMARY = [
     "subset",
     "status",

@@ -9,6 +9,8 @@ from .._draw.band import PANELS, copula_panel
 from .._draw.canvas import PANEL_DOC, draw_one, draw_panels
 from .._draw.view import View
 
+__all__ = ["band", "copula"]
+
 
 @documented()
 def copula(

@@ -14,6 +14,8 @@ from .._read.frames import as_names
 from .._store import slots
 from .._store.stored import Stored
 
+__all__ = ["cscore"]
+
 
 @documented(
     genes="The genes to show. By default all or, for a run with `goi`, the 40 with the largest test statistics.",

@@ -11,6 +11,8 @@ from .._draw.canvas import PANEL_DOC, draw_one, draw_panels
 from .._draw.curves import VALIDATION_PANELS, fit_panel, prss_panel, residual_panel
 from .._draw.view import View
 
+__all__ = ["fit", "prss", "residual", "validate"]
+
 
 @documented()
 def prss(

@@ -10,6 +10,8 @@ from .._draw.canvas import draw_one
 from .._draw.donors import forest_panel, forest_size, outcome_panel, shares_panel, shares_size
 from .._draw.view import View
 
+__all__ = ["associate", "donor"]
+
 
 @documented(outcome="An outcome of :func:`cepip.tl.associate`, or a column of `.obs`, to plot against the share.")
 def donor(

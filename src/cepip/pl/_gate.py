@@ -10,6 +10,8 @@ from .._draw.canvas import PANEL_DOC, draw_panels
 from .._draw.gate import gate_panels
 from .._draw.view import View
 
+__all__ = ["rskfcv"]
+
 
 @documented(iteration='Show the `"last"` step of the gate, which passed, or the `"first"`.', panel=PANEL_DOC)
 def rskfcv(

@@ -13,6 +13,8 @@ from .._draw.view import View
 from .._store import slots
 from .._store.stored import Stored, open_screen
 
+__all__ = ["deg", "scan", "screen"]
+
 
 @documented(
     goi="The GOI. By default, the one that ranks first.",

@@ -9,6 +9,8 @@ from .._draw.canvas import PANEL_DOC, draw_panels
 from .._draw.overview import overview_panels
 from .._draw.view import View
 
+__all__ = ["overview"]
+
 
 @documented(panel=PANEL_DOC)
 def overview(

@@ -8,6 +8,8 @@ from .._draw.canvas import draw_one
 from .._draw.scores import module_panel, pitcher_panel
 from .._draw.view import View
 
+__all__ = ["module", "pitcher"]
+
 
 @documented()
 def pitcher(

@@ -9,6 +9,8 @@ from .._draw.canvas import PANEL_DOC, draw_one, draw_panels
 from .._draw.trust import bend_panel, controls_panel, stability_panels
 from .._draw.view import View
 
+__all__ = ["bend", "controls", "stability"]
+
 
 @documented(panel=PANEL_DOC)
 def stability(
