@@ -1,5 +1,7 @@
 """Plots of the band, on the rank scale."""
 
+from typing import Literal
+
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -41,7 +43,7 @@ def copula(
 def band(
     adata: AnnData,
     *,
-    panel: str | None = None,
+    panel: Literal["A", "B", "C", "D", "E", "F", "G", "H", "I"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
     show: bool | None = None,

@@ -1,6 +1,7 @@
 """Plots of the fitted curves."""
 
 from functools import partial
+from typing import Literal
 
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -94,7 +95,7 @@ def residual(
 def validate(
     adata: AnnData,
     *,
-    panel: str | None = None,
+    panel: Literal["A", "B"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
     show: bool | None = None,

@@ -1,5 +1,7 @@
 """The figure of the gate's cross-validation."""
 
+from typing import Literal
+
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,8 +19,8 @@ __all__ = ["rskfcv"]
 def rskfcv(
     adata: AnnData,
     *,
-    iteration: str = "last",
-    panel: str | None = None,
+    iteration: Literal["last", "first"] = "last",
+    panel: Literal["A", "B", "C", "D", "E", "F", "G", "I", "Q", "P", "O"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
     show: bool | None = None,

@@ -1,5 +1,7 @@
 """The whole method in one figure."""
 
+from typing import Literal
+
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -16,7 +18,7 @@ __all__ = ["overview"]
 def overview(
     adata: AnnData,
     *,
-    panel: str | None = None,
+    panel: Literal["A", "B", "C", "D", "E", "F"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
     show: bool | None = None,

@@ -1,5 +1,7 @@
 """Plots of the checks of trust."""
 
+from typing import Literal
+
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -16,7 +18,7 @@ __all__ = ["bend", "controls", "stability"]
 def stability(
     adata: AnnData,
     *,
-    panel: str | None = None,
+    panel: Literal["A", "B", "C", "D", "E", "F"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
     show: bool | None = None,
