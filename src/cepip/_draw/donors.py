@@ -3,13 +3,12 @@
 import textwrap
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from .._core.errors import AnalysisError
 from .._core.labels import NAVY, RED
-from .._read.donor_variables import DonorValues, code_outcome
 from .canvas import INK, SMALL, describe, legend, name_ticks, p_text
+from .outcomes import outcome_points
 from .view import View
 
 _MAX_NAMED_DONORS = 100
@@ -43,29 +42,22 @@ def shares_panel(ax: Axes, view: View) -> None:
 def outcome_panel(name: str, ax: Axes, view: View) -> None:
     """Draw an outcome against the donors' shares."""
     import seaborn
-    from scipy.stats import pearsonr
 
-    view.need("donor_shares")
-    shares = view.table("donor_shares").set_index("donor")["pct_PostIP"]
-    if name in view.params.get("associate", {}).get("outcomes", ()):
-        values = view.table("outcomes").query("outcome == @name").set_index("donor")["value"]
-        coding = view.table("associate").set_index("outcome").loc[name, "coding"]
-    else:
-        donors = DonorValues(view.stored)
-        numbers, coding = code_outcome(donors.get(name, "outcome", view.subset), name)
-        values = pd.Series(numbers, donors.donors)
-    points = pd.DataFrame({"x": shares, "y": values.reindex(shares.index)}).dropna()
-    if len(points) < 3 or points.nunique().min() < 2:
-        raise AnalysisError(f"{name} or the share does not vary over at least 3 donors.")
+    outcome = outcome_points(view, name)
     color = view.stored.colors("group")["PostIP"]
     seaborn.regplot(
-        points, x="x", y="y", ax=ax, seed=0, color=NAVY, scatter_kws={"color": color, "s": 22}, line_kws={"lw": 1.4}
+        outcome.points,
+        x="x",
+        y="y",
+        ax=ax,
+        seed=0,
+        color=NAVY,
+        scatter_kws={"color": color, "s": 22},
+        line_kws={"lw": 1.4},
     )
-    result = pearsonr(points["x"], points["y"])
-    text = f"{len(points):,} donors; unadjusted Pearson r = {result.statistic:.2f}, {p_text(result.pvalue)}"
-    describe(
-        ax, view, f"Outcome and the share for {view.x_name}", text, x=_SHARE, y=f"{name} ({coding})" if coding else name
-    )
+    text = f"{len(outcome.points):,} donors; unadjusted Pearson r = {outcome.r:.2f}, {p_text(outcome.pval)}"
+    y_name = f"{name} ({outcome.coding})" if outcome.coding else name
+    describe(ax, view, f"Outcome and the share for {view.x_name}", text, x=_SHARE, y=y_name)
 
 
 def forest_size(view: View) -> tuple[float, float]:

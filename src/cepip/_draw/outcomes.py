@@ -1,0 +1,45 @@
+"""An outcome beside the donors' shares, gathered for drawing."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from .._core.errors import AnalysisError
+from .._read.donor_variables import DonorValues, code_outcome
+from .view import View
+
+
+@dataclass(frozen=True)
+class OutcomePoints:
+    """The donors that have both a share and an outcome, and how the two correlate."""
+
+    points: pd.DataFrame
+    """The share as `x`, and the outcome as `y`."""
+    coding: str
+    """How the outcome's levels became numbers, if it has levels."""
+    r: float
+    pval: float
+
+
+def outcome_points(view: View, name: str) -> OutcomePoints:
+    """Pair each donor's share of Post-IP Module cells with an outcome."""
+    from scipy.stats import pearsonr
+
+    view.need("donor_shares")
+    shares = view.table("donor_shares").set_index("donor")["pct_PostIP"]
+    values, coding = _outcome_by_donor(view, name)
+    points = pd.DataFrame({"x": shares, "y": values.reindex(shares.index)}).dropna()
+    if len(points) < 3 or points.nunique().min() < 2:
+        raise AnalysisError(f"{name} or the share does not vary over at least 3 donors.")
+    correlation = pearsonr(points["x"], points["y"])
+    return OutcomePoints(points, coding, float(correlation.statistic), float(correlation.pvalue))
+
+
+def _outcome_by_donor(view: View, name: str) -> tuple[pd.Series, str]:
+    """Prefer the values that `tl.associate` stored, since they may come from a table that is not at hand."""
+    if name in view.params.get("associate", {}).get("outcomes", ()):
+        values = view.table("outcomes").query("outcome == @name").set_index("donor")["value"]
+        return values, str(view.table("associate").set_index("outcome").loc[name, "coding"])
+    donors = DonorValues(view.stored)
+    numbers, coding = code_outcome(donors.get(name, "outcome", view.subset), name)
+    return pd.Series(numbers, donors.donors), coding
