@@ -10,6 +10,7 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
+from scipy.stats import pearsonr
 
 import cepip
 from cepip._draw import layers
@@ -127,13 +128,22 @@ def test_gate(full):
 def test_donors_and_genes(full):
     shares, tested = cepip.get.donor_shares(full), cepip.get.associate(full)
     assert_allclose(cepip.pl.donor(full, show=False).containers[0].datavalues, np.sort(shares["pct_PostIP"]))
-    assert f"r = {tested['beta_std'][0]:.2f}" in text(cepip.pl.donor(full, "cognition", show=False))
     assert "control = 0" in text(cepip.pl.donor(full, "diagnosis", show=False))
     assert points(cepip.pl.associate(full, show=False))["FDR < 0.05"][0].tolist() == [tested["beta_std"][0], 0]
     up = cepip.get.deg(full).query("contrast == 'NMPost_vs_NMPre' and significant and log2fc > 0")
     assert_allclose(points(cepip.pl.deg(full, "NMPost_vs_NMPre", show=False))["Higher in NMPost"][:, 0], up["log2fc"])
     partners = cepip.get.screen(full).query("goi == 'GOI'")
     assert_allclose(points(cepip.pl.screen(full, "GOI", show=False))["Partners"], partners[["rs", "tau"]])
+
+
+@pytest.mark.parametrize("outcome", ["cognition", "age"], ids=["stored by associate", "read from obs"])
+def test_an_outcome_against_the_share(full, outcome):
+    by_donor = full.obs.assign(share=100 * (full.obs["cepip_group"] == "PostIP")).groupby("donor", observed=True)
+    expected = by_donor[["share", outcome]].mean()
+    r, p = pearsonr(expected["share"], expected[outcome])
+    ax = cepip.pl.donor(full, outcome, show=False)
+    assert_allclose(ax.collections[0].get_offsets(), expected)
+    assert f"{len(expected)} donors; unadjusted Pearson r = {r:.2f}, p = {p:.2g} " in text(ax)
 
 
 def test_cscore(full):
