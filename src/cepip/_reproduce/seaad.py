@@ -3,6 +3,7 @@
 import logging
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 from anndata import AnnData
@@ -64,9 +65,20 @@ def _all_genes(data: Path | None) -> AnnData | None:
     return None
 
 
-def _analyse(adata: AnnData, goi: str, partners: list[str], all_genes: AnnData | None, **settings: int) -> AnnData:
-    options = {"donor_key": "donor", "groupby": "region_set", "y_spine": "composite_part8", "crossing": "first"}
-    tl.cepip(adata, goi, partners, ip_k=10, **options, **settings)  # type: ignore[arg-type]
+def _analyse(
+    adata: AnnData, goi: str, partners: list[str], all_genes: AnnData | None, *, spine_k: int | Literal["prss"] = "prss"
+) -> AnnData:
+    tl.cepip(
+        adata,
+        goi,
+        partners,
+        donor_key="donor",
+        groupby="region_set",
+        ip_k=10,
+        crossing="first",
+        spine_k=spine_k,
+        y_spine="composite_part8",
+    )
     donors = adata.uns["donors"]
     tl.donor_shares(adata, n_total=donors.rename(columns=lambda name: name.removeprefix("n_PVM3_cells_")))
     tl.associate(adata, OUTCOMES, covariates=_COVARIATES, donor_table=donors)
