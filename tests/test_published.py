@@ -10,6 +10,7 @@ import pytest
 
 import cepip
 from cepip._cli import main
+from cepip._reproduce.compare import NUMERICAL, PUBLISHED
 
 from support import DATA
 
@@ -72,6 +73,8 @@ def test_seaad_agrees_but_for_the_known_spine(tmp_path):
     assert set(different[["arm", "region_set", "note"]].itertuples(index=False)) == {
         ("HKG8", "NonNeoC", "agrees with spine_k=6")
     }
+    assert check["explained"].dtype == bool
+    assert check.index[check["explained"]].equals(different.index)
     assert different["step"].min() == "04_band"
     for arm in ("PVM_3", "HKG8", "HKG_control"):
         assert "NeoC: " in (tmp_path / arm / "04_log.txt").read_text("utf-8")
@@ -80,7 +83,7 @@ def test_seaad_agrees_but_for_the_known_spine(tmp_path):
 def test_prostate_agrees_and_a_wrong_value_would_not(tmp_path):
     status, check = reproduce("prostate", STANDIN / "pca", tmp_path / "out")
     assert (status, len(check)) == (0, 133)
-    assert check["status"].str.startswith("within").all()
+    assert check["status"].isin([PUBLISHED, NUMERICAL]).all()
 
     data = shutil.copytree(STANDIN / "pca", tmp_path / "changed")
     reference = pd.read_csv(data / "cmpb_pca_reference.csv")
@@ -89,3 +92,4 @@ def test_prostate_agrees_and_a_wrong_value_would_not(tmp_path):
     status, check = reproduce("prostate", data, tmp_path / "out")
     assert status == 1
     assert check["item"][check["status"] == "different"].tolist() == ["IP_x"] * 7
+    assert not check["explained"].any()

@@ -54,10 +54,13 @@ class Values:
 
 
 def compare(reference: pd.DataFrame, values: Mapping[tuple[str, str], Values]) -> pd.DataFrame:
-    """Return the reference table with a verdict on each row. `values` are by arm and set."""
+    """Return the reference table with a verdict on each row. `values` are by arm and set.
+
+    A caller that knows the reason for a difference sets `explained`, and gives the reason in `note`.
+    """
     verdicts = [
         values.get((row.arm, row.region_set), Values()).judge(row.step, row.item, row.value, row.tolerance)
         for row in reference.itertuples()
     ]
     judged = pd.DataFrame(verdicts, reference.index, ["computed", "numerical_tolerance", "status"])
-    return reference.rename(columns={"value": "published"}).join(judged).assign(note="")
+    return reference.rename(columns={"value": "published"}).join(judged).assign(note="", explained=False)

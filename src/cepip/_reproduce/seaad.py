@@ -3,7 +3,7 @@
 import logging
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pandas as pd
 from anndata import AnnData
@@ -26,14 +26,21 @@ _COVARIATES = ["age_at_death", "APOE_e4_dose", "sex", "PMI"]
 logger = logging.getLogger("cepip")
 
 
+class _Finding(NamedTuple):
+    """What came of looking into a difference."""
+
+    note: str
+    explained: bool
+
+
 def reproduce_seaad(data: Path | None, out: Path, *, deg: bool = True, figures: bool = True) -> pd.DataFrame:
-    """Rerun the three arms. Saves each, and returns the check table."""
+    """Rerun the three arms. Saves each, and returns the check table, where `explained` marks known differences."""
     logger.warning(TERMS)
     reference = read_reference("seaad_reference.csv", data)
     files = {name: load(name, data) for name in ("pvm3", "hkg8")}
     all_genes = _all_genes(data) if deg else None
     values: dict[tuple[str, str], Values] = {}
-    notes: dict[int, str] = {}
+    findings: dict[int, _Finding] = {}
     for arm, (name, goi, partners) in _ARMS.items():
         adata, genes = files[name].copy(), all_genes if arm == "PVM_3" else None
         with recorded_log() as log:
@@ -48,10 +55,11 @@ def reproduce_seaad(data: Path | None, out: Path, *, deg: bool = True, figures: 
                 if arm != "HKG8":
                     fit_items(found, adata, level, goi, partners)
                 rows = reference[(reference["arm"] == arm) & (reference["region_set"] == level)]
-                notes |= _try_other_spines(compare(rows, values), rows, adata, goi, partners, genes)
+                findings |= _try_other_spines(compare(rows, values), rows, adata, goi, partners, genes)
         save_arm(analysed, out / arm, log, figures=figures)
     check = compare(reference, values)
-    check.loc[list(notes), "note"] = list(notes.values())
+    for row, finding in findings.items():
+        check.loc[row, "note"], check.loc[row, "explained"] = finding.note, finding.explained
     return check
 
 
@@ -99,7 +107,7 @@ def _try_other_spines(
     goi: str,
     partners: list[str],
     all_genes: AnnData | None,
-) -> dict[int, str]:
+) -> dict[int, _Finding]:
     """Where the band differs, say of each differing row whether another `spine_k` gives the published value."""
     differs = check["status"] == DIFFERENT
     if not differs[check["step"] == "04_band"].any():
@@ -111,7 +119,7 @@ def _try_other_spines(
         agrees = ~compare(reference, {(arm, level): method_items(again, level)})["status"].isin([DIFFERENT, NOT_RUN])
         if agrees[check["step"] == "04_band"].all():
             return {
-                row: f"{'agrees' if agrees[row] else 'still differs'} with spine_k={spine_k}"
+                row: _Finding(f"{'agrees' if agrees[row] else 'still differs'} with spine_k={spine_k}", agrees[row])
                 for row in check.index[differs]
             }
-    return dict.fromkeys(check.index[differs], "no spine_k gives the published band")
+    return dict.fromkeys(check.index[differs], _Finding("no spine_k gives the published band", explained=False))
