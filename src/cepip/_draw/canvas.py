@@ -2,18 +2,23 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 from .._core.arrays import Floats
 from .._core.errors import AnalysisError, InputError, check_choice
 from .view import View
 
 Panel = Callable[[Axes, View], None]
+_Drawn = TypeVar("_Drawn", bound=Figure | Axes)
 
 SMALL, INK, MUTED = 8, "#1F2937", "#4B5563"
 CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
@@ -88,7 +93,7 @@ def _fill(ax: Axes, panel: Panel, view: View) -> None:
         ax.text(0.5, 0.5, text, ha="center", va="center", size=9, color=MUTED, transform=ax.transAxes, parse_math=False)
 
 
-def _finish(drawn: Any, show: bool) -> Any:
+def _finish(drawn: _Drawn, show: bool) -> _Drawn | None:
     if not show:
         return drawn
     if plt.get_backend().lower() != "agg":  # which cannot show, and would only warn
@@ -135,17 +140,17 @@ def legend_style(x: float = 0.5) -> dict[str, Any]:
     return {"loc": "upper center", "bbox_to_anchor": (x, 0), "frameon": False, "fontsize": SMALL, **spacing}
 
 
-def enlarge_keys(drawn: Any) -> None:
+def enlarge_keys(drawn: Legend) -> None:
     """Make a legend's markers legible, however small the cells are drawn."""
     for handle in drawn.legend_handles:
-        if hasattr(handle, "set_sizes"):
+        if isinstance(handle, PathCollection):
             handle.set_sizes([22])
             handle.set_alpha(1)
     for text in drawn.get_texts():
         text.set_parse_math(False)
 
 
-def name_ticks(axis: Any, positions: Iterable[float], names: Iterable[object], **style: Any) -> None:
+def name_ticks(axis: Axis, positions: Iterable[float], names: Iterable[object], **style: Any) -> None:
     """Label ticks with names."""
     axis.set_ticks(list(positions), [str(name) for name in names], parse_math=False, **style)
 
@@ -188,9 +193,8 @@ def p_text(p: float) -> str:
     return "p < 1e-300" if p == 0 else f"p = {p:.2g}"
 
 
-def colorbar(ax: Axes, mappable: Any, label: str) -> Any:
+def colorbar(ax: Axes, mappable: ScalarMappable, label: str) -> None:
     """Put a colour bar beside the axes, within their share of the figure."""
     bar = ax.figure.colorbar(mappable, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)))
     bar.set_label(label, size=SMALL)
     bar.ax.tick_params(labelsize=7)
-    return bar

@@ -29,7 +29,7 @@ def counts_panel(ax: Axes, view: View) -> None:
 
 
 def _test_text(view: View, test: str, name: str) -> str:
-    row = view.table("class_tests").set_index("test").loc[test]
+    row = view.table("class_tests").query("test == @test").iloc[0]
     return (
         f"{name} = {row['statistic']:{',.0f' if row['statistic'] > 1 else '.3f'}}, {p_text(row['pval'])}"
         if row["method"]

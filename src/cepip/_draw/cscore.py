@@ -57,8 +57,8 @@ def heatmap_panel(genes: list[str] | None, ax: Axes, view: View) -> None:
     est = est.iloc[order if is_square else slice(None), order]
     colorbar(ax, ax.imshow(est, "RdBu_r", vmin=-1, vmax=1, aspect="auto"), "CS-CORE estimate")
     for axis, labels, turn in ((ax.xaxis, est.columns, 90), (ax.yaxis, est.index, 0)):
-        labels = labels if len(labels) <= _MAX_NAMED else []
-        name_ticks(axis, range(len(labels)), labels, rotation=turn, size=6.5)
+        named = list(labels) if len(labels) <= _MAX_NAMED else []
+        name_ticks(axis, range(len(named)), named, rotation=turn, size=6.5)
     describe(
         ax, view, "Co-expression", f"{est.shape[1]:,} genes, {view.summary['n_cells']:,.0f} cells; {_adjustment(view)}"
     )

@@ -45,7 +45,8 @@ class _Stage:
 
     def __init__(self, view: View, name: str) -> None:
         self.view, self.name = view, name
-        self.step = view.table("gate_history").iloc[0 if name == "first" else -1]
+        self.position = 0 if name == "first" else -1
+        self.step = view.table("gate_history").iloc[self.position]
         self.text = f"{name} step: {self.step['n_removed']:,} candidates removed"
 
     def rows(self, table: str, stage: str | None = None) -> pd.DataFrame:
@@ -181,7 +182,7 @@ def _queue(ax: Axes, view: View, stage: _Stage) -> None:
 
 def _history(ax: Axes, view: View, stage: _Stage) -> None:
     steps, bv, alpha = view.table("gate_history"), view.summary["gate_bv"], view.params["alpha"]
-    p = np.maximum(steps["pval"], 1e-300)
+    p = np.maximum(steps["pval"].to_numpy(), 1e-300)
     ax.set_yscale("log")
     ax.yaxis.set(major_formatter=StrMethodFormatter("{x:.0e}"), minor_formatter=NullFormatter())
     colorbar(
@@ -198,7 +199,7 @@ def _history(ax: Axes, view: View, stage: _Stage) -> None:
         ),
         "candidates removed",
     )
-    ax.scatter(stage.step["drmse"], p[stage.step.name], 110, "none", edgecolors=RED, zorder=4, label="Step shown")
+    ax.scatter(stage.step["drmse"], p[stage.position], 110, "none", edgecolors=RED, zorder=4, label="Step shown")
     ax.axvline(bv, color=INK, ls="--", lw=1, label=f"BV = {bv:.4f}")
     ax.axhline(alpha, color=INK, ls=":", lw=1, label=f"alpha = {alpha:g}")
     ax.margins(0.08)

@@ -1,12 +1,11 @@
 """What the panels are built from: cells, curves, the band and the IP."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
-from .._core.arrays import Array, Bools, Floats, Ints
+from .._core.arrays import Bools, Floats, Ints
 from .._core.labels import GREY, PURPLE
 from .canvas import INK
 from .view import View
@@ -25,7 +24,9 @@ class Cells:
         self.ax, self.view, self.x, self.y = ax, view, x, y
         self.size = float(np.clip(350 / np.sqrt(x.size + 1), 1.2, 16))
 
-    def add(self, cells: Bools, label: str, color: Any, marker: str = "o", *, scale: float = 1, z: float = 2) -> None:
+    def add(
+        self, cells: Bools, label: str, color: ColorType, marker: str = "o", *, scale: float = 1, z: float = 2
+    ) -> None:
         """Draw some of the cells."""
         shown = self.visible(cells)
         self.ax.scatter(
@@ -152,7 +153,7 @@ def spine(ax: Axes, view: View, color: str = TEAL) -> None:
 def band(ax: Axes, view: View, *, adaptive: bool, color: str | None = None) -> None:
     """Draw the base band with dashed edges, or the adaptive one with solid edges."""
     grid, color = view.table("spine"), color or (ORANGE if adaptive else BLUE)
-    width: Array = grid["delta_adapt"] if adaptive else view.summary["delta_base"]
+    width = grid["delta_adapt"] if adaptive else view.summary["delta_base"]
     edges = np.column_stack([grid["v"] - width, grid["v"] + width])
     ax.fill_between(grid["u"], *edges.T, color=color, alpha=0.09, lw=0, zorder=0.6)
     lines = ax.plot(grid["u"], edges, color=color, ls="-" if adaptive else "--", lw=1, zorder=3)

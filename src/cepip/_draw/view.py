@@ -1,7 +1,6 @@
 """One subset of a stored analysis, as the plots see it."""
 
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -20,7 +19,7 @@ class View:
 
     def __init__(self, stored: Stored, subset: object | None) -> None:
         self.stored, self.subset, self.params = stored, stored.pick(subset), stored.params
-        self.summary: dict[str, Any] = stored.table("summary", self.subset).iloc[0].to_dict()
+        self.summary = {str(name): value for name, value in stored.table("summary", self.subset).iloc[0].items()}
         self._cells: dict[str, Array] = {}
 
     @classmethod
