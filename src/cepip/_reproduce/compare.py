@@ -58,9 +58,10 @@ def compare(reference: pd.DataFrame, values: Mapping[tuple[str, str], Values]) -
 
     A caller that knows the reason for a difference sets `explained`, and gives the reason in `note`.
     """
+    rows = reference[["arm", "region_set", "step", "item", "value", "tolerance"]].itertuples(index=False, name=None)
     verdicts = [
-        values.get((row.arm, row.region_set), Values()).judge(row.step, row.item, row.value, row.tolerance)
-        for row in reference.itertuples()
+        values.get((arm, region_set), Values()).judge(step, item, published, tolerance)
+        for arm, region_set, step, item, published, tolerance in rows
     ]
     judged = pd.DataFrame(verdicts, reference.index, ["computed", "numerical_tolerance", "status"])
     return reference.rename(columns={"value": "published"}).join(judged).assign(note="", explained=False)

@@ -50,5 +50,5 @@ def reproduce_prostate(data: Path | None, out: Path, *, figures: bool = True) ->
     values = {}
     for sample, row in summary.iterrows():
         items = {step: {item: row.get(name, np.nan) for item, name in names.items()} for step, names in _ITEMS.items()}
-        values[ARM, sample] = Values(items, is_straight=row.get("edf", np.nan) < 3)
+        values[ARM, str(sample)] = Values(items, is_straight=row.get("edf", np.nan) < 3)
     return compare(reference, values)

@@ -3,7 +3,7 @@
 import logging
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import pandas as pd
 from anndata import AnnData
@@ -93,11 +93,12 @@ def _analyse(
     if all_genes is None:
         return adata
     # The method read the CSV's values, which need not be those of the matrices to the last digit.
-    adata = AnnData(
-        all_genes[adata.obs_names].X.copy(), adata.obs.copy(), all_genes.var, dict(adata.uns), obsm=dict(adata.obsm)
-    )
-    tl.deg(adata, use_raw=False)
-    return adata
+    whole = all_genes[adata.obs_names].copy()
+    whole.obs = cast(pd.DataFrame, adata.obs).copy()  # the CSV's cells are never lazy
+    whole.uns = dict(adata.uns)
+    whole.obsm.update(adata.obsm)
+    tl.deg(whole, use_raw=False)
+    return whole
 
 
 def _try_other_spines(

@@ -49,10 +49,9 @@ def method_items(adata: AnnData, level: str) -> Values:
     }
     items["06_validate"]["agreement_pct"] = 100 * summary["validate_agreement"]
     if "cell_class" in (cells := get.cells(adata, subset=level)):
-        items["05_cmrf"] |= cells["cell_class"].value_counts().add_prefix("n_").to_dict()
-    items["07_donor"] = (
-        get.donor_shares(adata, subset=level).set_index("donor")["pct_PostIP"].add_prefix("pct_PostIP_").to_dict()
-    )
+        items["05_cmrf"] |= {f"n_{name}": count for name, count in cells["cell_class"].value_counts().items()}
+    shares = get.donor_shares(adata, subset=level).set_index("donor")["pct_PostIP"]
+    items["07_donor"] = {f"pct_PostIP_{donor}": share for donor, share in shares.items()}
     if "deg" in stored.steps:
         rows = get.deg_contrasts(adata, subset=level).set_index("contrast")
         items["08_deg"] = {
@@ -67,7 +66,7 @@ def method_items(adata: AnnData, level: str) -> Values:
 
 def fit_items(values: Values, adata: AnnData, level: str, goi: str, partners: list[str]) -> None:
     """Add the fits of the whole set, and of each of its regions."""
-    mask = adata.obs["region_set"] == level
+    mask = np.asarray(adata.obs["region_set"] == level)
     by_region = tl.fit(adata, goi, partners, donor_key="donor", groupby="region", mask_obs=mask, copy=True)
     assert by_region is not None
     fits = [("Pooled", adata, level), *((region, by_region, region) for region in get.summary(by_region)["subset"])]
