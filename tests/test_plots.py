@@ -2,6 +2,7 @@
 
 import inspect
 from io import BytesIO
+from itertools import pairwise
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -117,11 +118,13 @@ def test_classes(full):
 
 
 def test_gate(full):
-    summary = cepip.get.summary(full).iloc[0]
-    for iteration, n in (("last", summary["n_module"]), ("first", summary["n_module"] + summary["n_removed"])):
+    cells = cepip.get.cells(full)
+    for iteration, pool in (("last", cells.query("in_module")), ("first", cells.query("pass_stage1"))):
         bars = cepip.pl.rskfcv(full, iteration=iteration, panel="A", show=False).containers[1]
-        assert sum(bars.datavalues) == n
-        assert sum(map(len, points(cepip.pl.rskfcv(full, iteration=iteration, panel="B", show=False)).values())) == n
+        assert sum(bars.datavalues) == len(pool)
+        strata = list(points(cepip.pl.rskfcv(full, iteration=iteration, panel="B", show=False)).values())
+        assert_allclose(sorted(np.concatenate(strata).tolist()), pool[["u", "v"]].sort_values(["u", "v"]))
+        assert all(lower[:, 0].max() < upper[:, 0].min() for lower, upper in pairwise(strata))
     assert len(cepip.pl.rskfcv(full, show=False).axes) == 11
 
 
