@@ -6,10 +6,10 @@ from io import BytesIO
 
 import matplotlib.pyplot as plt
 import numpy as np
-
-import cepip
 from cepip._core.steps.run import Run, advance
 from cepip.tl._settings import method_steps, step_names
+
+import cepip
 
 
 def run(adata, **options):

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from cepip._core.smooth.normality import shapiro_p, welch_greater
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, stats
 
@@ -15,7 +16,6 @@ from cepip._core.ranks.concordance import concordance, kendall_with
 from cepip._core.ranks.order import adjust_fdr, normal_p, rank, rank_sum_greater, signed_ranks, stable_order
 from cepip._core.rsample import sample
 from cepip._core.smooth.explanatory import top_cells
-from cepip._core.smooth.normality import shapiro_p, welch_greater
 from cepip._core.smooth.smoother import Model, fit_thin_plate
 
 from support import DATA

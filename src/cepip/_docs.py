@@ -138,4 +138,6 @@ def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Call
 
 def public_functions(namespace: Mapping[str, object]) -> list[str]:
     """Return the `__all__` of a package that has imported its modules' functions."""
-    return sorted(name for name, value in namespace.items() if inspect.isfunction(value) and value is not public_functions)
+    return sorted(
+        name for name, value in namespace.items() if inspect.isfunction(value) and value is not public_functions
+    )

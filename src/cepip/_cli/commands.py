@@ -3,12 +3,19 @@
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import anndata
 import matplotlib
 
 from .. import datasets, get, tl
 from .._core.errors import InputError
+from .._core.partners.screen import ScreenSettings
+from .._pipeline.steps.band import BandStep
+from .._pipeline.steps.cmrf import CmrfStep
+from .._pipeline.steps.fit import FitStep
+from .._pipeline.steps.inflection import InflectionStep
+from .._pipeline.steps.skcs import SkcsStep
 from .._read.donor_table import read_donor_table
 from .._read.expression import Expression
 from .._report import save_with
@@ -19,7 +26,9 @@ from .._store.stored import Stored
 from .files import read_file, write_file
 from .messages import Flags, one_line
 from .normalise import add_normalised_layer
-from .parser import ASSOCIATION_FLAGS, METHOD_OPTIONS
+from .parser import ASSOCIATION_FLAGS
+
+T = TypeVar("T")
 
 _ANNOTATED = "05_annotated.h5ad"
 
@@ -46,29 +55,81 @@ def demo(options: Namespace) -> int:
 def run(options: Namespace) -> int:
     """Analyse a file."""
     _check_before_work(options)
-    settings = {name: value for name in METHOD_OPTIONS if (value := getattr(options, name)) is not None}
     table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"])
     adata = read_file(options.data, backed=options.backed)
     if options.normalize:
         counts = Expression(adata, options.layer, gene_symbols=options.gene_symbols, check_values=options.check_values)
         counts.locate([options.goi], "goi")
         counts.locate(options.partners or [], "partners")
-        settings["layer"] = add_normalised_layer(counts, options.depth_key)
-    if len(settings.get("exclude", ())) == 1:  # it may be a column of `.var`
-        settings["exclude"] = settings["exclude"][0]
-    switches = {"skcs": options.skcs, "cmrf": options.skcs and options.cmrf, "check_values": options.check_values}
-    tl.cepip(adata, options.goi, depth_key=options.depth_key, **settings, **switches)
+        options.layer = add_normalised_layer(counts, options.depth_key)
+    _analyse(adata, options)
     if (summary := get.summary(adata))["de"].isna().all():
         raise InputError(f"No level could be analysed. {summary['subset'][0]!r}: {summary['status'][0]}")
     if options.donor_key:
         tl.donor_shares(adata)
     if options.outcomes:
         with Flags(ASSOCIATION_FLAGS).in_use():
-            tl.associate(adata, options.outcomes, covariates=options.donor_covariates, donor_table=table, min_donors=options.min_donors)
+            tl.associate(
+                adata,
+                options.outcomes,
+                covariates=options.donor_covariates,
+                donor_table=table,
+                min_donors=options.min_donors,
+            )
     if options.deg:
         tl.deg(adata, unit=options.deg, n_jobs=options.n_jobs)
     notes = run_cheap_checks(adata, "cepip", options.n_jobs) if options.checks else []
     return _report(adata, options, notes, {_ANNOTATED: lambda path: write_file(adata, path)} if options.h5ad else {})
+
+
+def _analyse(adata: anndata.AnnData, options: Namespace) -> None:
+    exclude = options.exclude or []  # a single name may be a column of `.var`
+    tl.cepip(
+        adata,
+        options.goi,
+        options.partners,
+        donor_key=options.donor_key,
+        groupby=options.groupby,
+        mask_obs=options.mask_obs,
+        depth_key=options.depth_key,
+        min_donor_cells=options.min_donor_cells,
+        layer=options.layer,
+        use_raw=options.use_raw,
+        gene_symbols=options.gene_symbols,
+        check_values=options.check_values,
+        expressed_only=options.expressed_only,
+        rs=options.rs,
+        tau=options.tau,
+        max_cells=options.max_cells,
+        skcs=options.skcs,
+        n_jobs=options.n_jobs,
+        cmrf=options.skcs and options.cmrf,
+        covariates=options.covariates or (),
+        direction=options.direction or "positive",
+        exclude=exclude[0] if len(exclude) == 1 else exclude,
+        n_partners=_given(options.n_partners, ScreenSettings.n_partners),
+        min_pct=_given(options.min_pct, ScreenSettings.min_pct),
+        min_mean=_given(options.min_mean, ScreenSettings.min_mean),
+        k=_given(options.k, FitStep.k),
+        ip_k=_given(options.ip_k, InflectionStep.ip_k),
+        ip_axis=_given(options.ip_axis, InflectionStep.ip_axis),
+        crossing=_given(options.crossing, InflectionStep.crossing),
+        s_min=_given(options.s_min, SkcsStep.s_min),
+        k_min=_given(options.k_min, SkcsStep.k_min),
+        kappa=_given(options.kappa, BandStep.kappa),
+        bw=_given(options.bw, BandStep.bw),
+        coverage=_given(options.coverage, BandStep.coverage),
+        spine_k=_given(options.spine_k, BandStep.spine_k),
+        min_spine_cells=_given(options.min_spine_cells, BandStep.min_spine_cells),
+        folds=_given(options.folds, CmrfStep.folds),
+        repeats=_given(options.repeats, CmrfStep.repeats),
+        seed=_given(options.seed, CmrfStep.seed),
+    )
+
+
+def _given(value: T | None, default: T) -> T:
+    """Fill in a default that the parser lacks, since `--help` should not wait for the library's imports."""
+    return default if value is None else value
 
 
 def _check_before_work(options: Namespace) -> None:

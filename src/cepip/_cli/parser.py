@@ -13,7 +13,7 @@ def _size(text: str) -> int | str:
 
 
 _NAMES: dict[str, Any] = {"nargs": "+", "metavar": "NAME"}
-_SWITCH: dict[str, Any] = {"action": "store_const", "const": True}
+_SWITCH: dict[str, Any] = {"action": "store_true"}
 
 METHOD_OPTIONS: dict[str, dict[str, Any]] = {
     "partners": _NAMES,
@@ -45,10 +45,7 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
 }
 """Those that `cepip run` hands to `tl.cepip`."""
 
-FLAGS = {
-    name: f"--{name.replace('_', '-')}"
-    for name in (*METHOD_OPTIONS, "goi", "depth_key")
-}
+FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*METHOD_OPTIONS, "goi", "depth_key")}
 FLAGS |= {"folder": "--data", "unit": "--deg"}
 ASSOCIATION_FLAGS = {
     "outcomes": "--outcomes",

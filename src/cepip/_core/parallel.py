@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from .errors import arg, InputError, check_number
+from .errors import InputError, arg, check_number
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from .. import get
 from .._core.errors import AnalysisError, MissingError, listing
 from .._core.labels import NAVY
-from .._store import slots
 from .canvas import INK, colorbar, describe, name_ticks
 from .layers import Cells
 from .view import View
@@ -17,7 +16,7 @@ _TOP_OF_GOI = 40
 
 
 def _estimates(view: View, genes: list[str] | None) -> pd.DataFrame:
-    view.need(slots.CSCORE)
+    view.need("cscore")
     est = get.cscore(view.stored.adata, key=view.stored.key, subset=view.subset)
     if genes is not None:
         if unknown := [gene for gene in genes if gene not in est.columns]:

@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._core.errors import AnalysisError, MissingError
+from .._core.errors import OK, AnalysisError, MissingError
 from .._core.labels import GREY, NAVY, RED
-from .._core.partners.rules import ADJUSTED, RANK, chance_z
-from .._core.steps.run import OK
+from .._core.partners.rules import chance_z
 from .._read.frames import did_you_mean
-from .._store import slots
 from .canvas import INK, colorbar, describe, label_points, legend, name_ticks
 from .view import View
 
@@ -42,10 +40,10 @@ def screen_panel(goi: str | None, ax: Axes, view: View) -> None:
     if pairs.empty:
         raise AnalysisError(f"{goi}: {ranking.query('goi == @goi')['status'].iloc[0]}.")
     rule = view.summary.get("partner_rule", settings["method"])
-    if rule == ADJUSTED:
+    if rule == "adjusted":
         _evidence(goi, pairs, settings["fdr"], ax, view)
         return
-    if rule == RANK:
+    if rule == "rank":
         x, y, names = pairs["rs"], pairs["tau"], ("Spearman rs", "Kendall tau-b")
         limits, text = (settings["rs"], settings["tau"]), "rs ≥ {rs:g}, tau ≥ {tau:g}".format_map(settings)
     else:
@@ -59,7 +57,7 @@ def screen_panel(goi: str | None, ax: Axes, view: View) -> None:
     _points(ax, x[~passes], y[~passes], "Not partners", GREY, 18)
     for sign in np.unique(np.where(x < 0, -1, 1)):
         ax.axvline(sign * limits[0], **_THRESHOLD)
-        ax.axhline(limits[1] * (sign if rule == RANK else 1), **_THRESHOLD)
+        ax.axhline(limits[1] * (sign if rule == "rank" else 1), **_THRESHOLD)
     ax.margins(0.08)
     named = x[passes].abs().nlargest(_MAX_LABELS).index
     label_points(ax, x[named].to_numpy(), y[named].to_numpy(), pairs["partner"][named], split=0)
@@ -96,7 +94,7 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
 def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
     """Draw one contrast's genes, and name the top ten."""
     about, settings = view.table("deg_contrasts").set_index("contrast").loc[contrast], view.params["deg"]
-    if about["status"] != OK:
+    if about["status"] != OK.message:
         raise AnalysisError(f"{contrast}: {about['status']}")
     genes = view.table("deg").query("contrast == @contrast").dropna(subset="pval_adj")
     x, y, significant = genes["log2fc"], _minus_log10(genes["pval_adj"]), genes["significant"]
@@ -118,7 +116,7 @@ def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
 
 def scan_panel(ax: Axes, view: View) -> None:
     """Draw each GOI's deviance explained against its number of partners."""
-    view.need(slots.SCAN)
+    view.need("scan")
     gois = view.table("scan").dropna(subset="de")
     with_ip, without = gois[gois["iprs"].notna()], gois[gois["iprs"].isna()]
     points = ax.scatter(

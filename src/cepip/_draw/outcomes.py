@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from .._core.errors import AnalysisError
-from .._read.donor_variables import DonorValues, code_outcome
+from .._read.donor_variables import code_outcome
+from .._store.donors import DonorValues
 from .view import View
 
 

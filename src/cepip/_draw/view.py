@@ -6,9 +6,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Array, Bools, Ints
-from .._core.errors import AnalysisError
+from .._core.errors import OK, AnalysisError
 from .._core.labels import ANCHOR, ORIGINAL_ONLY, RECOVERED, four_groups
-from .._core.steps.run import OK
 from .._read.frames import column, levels_of
 from .._read.population import WHOLE
 from .._store.stored import Stored
@@ -47,7 +46,7 @@ class View:
         if step not in self.stored.steps:
             return f"Run cepip.tl.{step} for this."
         status = self.stored.status(step, self.subset)
-        return "" if status == OK else status
+        return "" if status == OK.message else status
 
     def need(self, step: str) -> None:
         """Stop a panel that has nothing to draw. It then shows the reason."""

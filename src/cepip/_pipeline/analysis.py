@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from anndata import AnnData
 
+from .._core.arrays import Floats
 from .._core.errors import InputError
 from .._core.parallel import thread_count
 from .._read.expression import Expression
@@ -45,7 +47,7 @@ class Analysis:
         results = {earlier.writes: stored.results(earlier.name, earlier.writes) for earlier in done}
         for subset in stored.subsets:
             own = {kind: by_subset[subset] for kind, by_subset in results.items()}
-            assert isinstance(fit := own[Fit], Fit)
+            fit = cast(Fit, own[Fit])
             given = Cells(fit.x, fit.y if fit.y_unadjusted is None else fit.y_unadjusted, fit.donor)
             self.runs[subset] = Run(given, smoothing, fit.y, own)
 
@@ -82,7 +84,7 @@ class Analysis:
         for partners, subsets in by_partners.items():  # subsets that share them share a pass
             rows = np.concatenate([self.stored.rows[subset] for subset in subsets])
             order, given = np.argsort(rows), [self.runs[subset].cells for subset in subsets]
-            sets = {(self.relation.goi,): [cells.x for cells in given]}
+            sets: dict[tuple[str, ...], list[Floats]] = {(self.relation.goi,): [cells.x for cells in given]}
             sets[partners] = [self.relation.sign * cells.y for cells in given]
             for genes, found in expression.means(list(sets), rows[order]).items():
                 if not np.allclose(found, np.concatenate(sets[genes])[order], rtol=1e-5, atol=1e-6):

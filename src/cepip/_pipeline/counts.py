@@ -91,7 +91,9 @@ class Counts:
         check_size(genes.size if gois is None else gois.size, genes.size, len(self.covariates.terms))
         rows = None if gois is None else np.searchsorted(genes, gois)
         n_threads = self.expression.n_threads
-        return core.cscore(self.matrix(genes), self.depth, self.covariates.columns, settings, goi=rows, n_threads=n_threads)
+        return core.cscore(
+            self.matrix(genes), self.depth, self.covariates.columns, settings, goi=rows, n_threads=n_threads
+        )
 
     def checked(self) -> "Counts":
         """Note that the values have been checked elsewhere."""

@@ -88,7 +88,10 @@ def run_cscore(
     matrices = {name: np.zeros(shape, bool) if name == "clipped" else np.full(shape, np.nan) for name in _MATRICES}
 
     def estimate(subset: str) -> Coexpressed:
-        counts, place = source.read(population.cells[population.subsets[subset]]), list(population.subsets).index(subset)
+        counts, place = (
+            source.read(population.cells[population.subsets[subset]]),
+            list(population.subsets).index(subset),
+        )
         result = counts.cscore(ordered, gois, settings)
         for name, matrix in matrices.items():
             matrix[place] = _as_listed(getattr(result, name), columns, square=gois is None)
@@ -116,7 +119,9 @@ def run_diff_cscore(
     expression, groupby = source.expression, population.groupby
     if groupby is None or population.donor_codes is None:
         raise InputError("The test permutes donors between two groups. Pass `groupby` and `donor_key`.")
-    levels = texts(sorted(read_labels(target.adata, groupby, population.cells, "groupby")[1]) if groups is None else groups)
+    levels = texts(
+        sorted(read_labels(target.adata, groupby, population.cells, "groupby")[1]) if groups is None else groups
+    )
     if len(levels) != 2 or len(set(levels) & set(population.subsets)) != 2:
         raise InputError(f"Name two levels of {groupby!r} as `groups`. It has {listing(population.subsets)}.")
     first, second = (population.cells[population.subsets[level]] for level in levels)

@@ -52,7 +52,9 @@ class Relation:
                 f"The GOI {self.goi!r} is among its {arg(argument)}. Remove it: it would correlate with itself."
             )
 
-    def read(self, expression: Expression, partners: list[str], cells: Ints) -> tuple[Floats, Floats, tuple[Warning, ...]]:
+    def read(
+        self, expression: Expression, partners: list[str], cells: Ints
+    ) -> tuple[Floats, Floats, tuple[Warning, ...]]:
         """Read the GOI and the composite."""
         names = [self.goi, *partners]
         values, scale = expression.read(names, expression.locate(names, "partners"), cells)

@@ -64,7 +64,7 @@ def run_scan(
     settings: Mapping[str, Any],
 ) -> AnnData | None:
     """Run some steps of the method for every GOI. `relation` has all but the GOI."""
-    known = [name for kind in (FitStep, *kinds) for name in kind.setting_names()]
+    known = FitStep.setting_names() + [name for kind in kinds for name in kind.setting_names()]
     if unknown := [name for name in settings if name not in known]:
         raise InputError(f"`settings` has {listing(unknown)}, which these steps lack. They take {listing(known, 40)}.")
     fit, later = FitStep.from_params(settings), [kind.from_params(settings) for kind in kinds]
@@ -73,12 +73,16 @@ def run_scan(
         _check_same_values(screen, expression)
     covariates, rules = read_covariates(target.adata, relation.covariates, population.cells), ScreenSettings()
     rules = replace(rules, min_donor_cells=relation.screened_donor_cells)
-    screener = Screener(expression, population, gois, rules, covariates=relation.covariates, depth_key=relation.depth_key)
+    screener = Screener(
+        expression, population, gois, rules, covariates=relation.covariates, depth_key=relation.depth_key
+    )
 
     def scan_subset(subset: str) -> Scanned:
         partners = _stored_partners(screen, subset, population, gois) if screen else _default_partners(screener, subset)
         at = population.subsets[subset]
-        cells = Cells(np.empty(0), np.empty(0), population.donors_at(at), covariates.take(at) if covariates.terms else None)
+        cells = Cells(
+            np.empty(0), np.empty(0), population.donors_at(at), covariates.take(at) if covariates.terms else None
+        )
         scanner = _Scanner(np.empty(0), cells, relation, fit, later)
         return Scanned(n_gois=len(partners), scan=_scan(scanner, expression, population.cells[at], partners))
 
@@ -92,7 +96,7 @@ def run_scan(
 def _check_same_values(screen: Stored, expression: Expression) -> None:
     is_its_source = all(screen.params[name] == expression.params[name] for name in ("layer", "use_raw"))
     if is_its_source and screen.has("screen") and screen.checksums.get("values", np.empty(0)).size:
-        found = values_checksum(expression, [screen.table("screen").to_dict("list")])  # type: ignore[list-item]
+        found = values_checksum(expression, [dict(screen.table("screen"))])
         if found.size and not screen.is_unchanged("values", found):
             raise InputError(f"The values in {expression.slot} are not those that the screen read. Run it again.")
 
@@ -153,7 +157,9 @@ def _scan(scanner: _Scanner, expression: Expression, cells: Ints, partners: dict
     names, members = np.unique([name for goi, genes in partners.items() for name in (goi, *genes)], return_inverse=True)
     positions = expression.locate(names.tolist(), "gois")
     modules = np.split(members, np.cumsum([1 + len(genes) for genes in partners.values()])[:-1])
-    rows = dict.fromkeys(range(len(modules)), _row([], 0, Status("no_partners", "too few positive partners pass the screen")))
+    rows = dict.fromkeys(
+        range(len(modules)), _row([], 0, Status("no_partners", "too few positive partners pass the screen"))
+    )
     runnable = [number for number, module in enumerate(modules) if module.size > 1]
     # GOIs share genes, so all may fit at once even where their sum does not.
     fits_at_once = runnable and len(dense_batches(np.full(names.size, cells.size))) == 1

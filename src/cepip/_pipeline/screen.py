@@ -43,7 +43,9 @@ class Screened(Result):
 
     def describe(self, goi: str) -> str:
         best = listing(self.ranking["goi"][self.ranking["n_partners"] > 0], 5)
-        return f"Of {self.n_gois_screened:,.0f} GOIs screened in {self.n_cells:,.0f} cells, these have partners: {best}."
+        return (
+            f"Of {self.n_gois_screened:,.0f} GOIs screened in {self.n_cells:,.0f} cells, these have partners: {best}."
+        )
 
 
 @dataclass(frozen=True)

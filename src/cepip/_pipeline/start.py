@@ -24,10 +24,10 @@ from .screen import Screener
 from .step import Cells, Run, Step, copied_to_obs
 from .steps.band import BandStep
 from .steps.cmrf import CmrfStep
+from .steps.fit import Fit, FitStep
 from .steps.inflection import InflectionStep
 from .steps.skcs import SkcsStep
 from .steps.validate import ValidateStep
-from .steps.fit import Fit, FitStep
 from .subsets import advance_all, store
 
 _SMALL_DONOR = ScreenSettings.min_donor_cells
@@ -70,7 +70,9 @@ class PartnerSearch:
         if self.n_partners < MIN_PARTNERS:
             raise InputError(f"{arg('n_partners', self.n_partners)} is too few. A composite needs {MIN_PARTNERS}.")
         gois, adjust_for = [relation.goi], relation.covariates
-        return Screener(expression, population, gois, settings, self.exclude, self.seed, None, adjust_for, relation.depth_key)
+        return Screener(
+            expression, population, gois, settings, self.exclude, self.seed, None, adjust_for, relation.depth_key
+        )
 
 
 def later_steps(*, skcs: bool, cmrf: bool) -> list[type[Step]]:

@@ -35,7 +35,8 @@ class Cells:
 
     def take(self, at: Array) -> "Cells":
         """Narrow to some cells."""
-        donors, y_spine = (None if values is None else values[at] for values in (self.donors, self.y_spine))
+        donors = None if self.donors is None else self.donors[at]
+        y_spine = None if self.y_spine is None else self.y_spine[at]
         return Cells(self.x[at], self.y[at], donors, self.covariates and self.covariates.take(at), y_spine)
 
 

@@ -55,7 +55,7 @@ def store(
         steps,
         main={target.kind, *(name for name, step in STEPS.items() if step.is_method)},
         donor_labels=donor_labels,
-        earlier=earlier and earlier.entry,
+        earlier=earlier.entry if earlier else None,
         outdated=outdated_by(steps[0].name, earlier.steps) if earlier else (),
     )
     # Of many levels, those that stopped earlier have been named already.
@@ -67,4 +67,6 @@ def store(
     before = earlier.entry["summary"]["verdict"] if earlier else [""] * len(entry["summary"])
     for subset, old, verdict in zip(steps[0].results, before, entry["summary"]["verdict"], strict=True):
         log(subset, verdict * (verdict != old))
-    return target.write_analysis(entry, checksums, steps, earlier.rows if earlier else rows or {}, copied=copied_to_obs(), earlier=earlier)
+    return target.write_analysis(
+        entry, checksums, steps, earlier.rows if earlier else rows or {}, copied=copied_to_obs(), earlier=earlier
+    )

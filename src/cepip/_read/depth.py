@@ -6,7 +6,7 @@ from .._core.arrays import Floats, Ints
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import SCALED
 from .._core.blocks.totals import detected_genes
-from .._core.errors import arg, InputError
+from .._core.errors import InputError, arg
 from .expression import DEPTH_COLUMNS, Expression
 from .frames import as_floats, column, is_numeric
 from .population import read_numeric
@@ -20,7 +20,9 @@ def read_depth(
     if depth_key is not None:
         depth = read_numeric(expression.adata, depth_key, cells, "depth_key")
         if not _is_depth(depth):
-            raise InputError(f"{arg('depth_key', depth_key)} is constant, or negative. Name the totals of the raw counts.")
+            raise InputError(
+                f"{arg('depth_key', depth_key)} is constant, or negative. Name the totals of the raw counts."
+            )
         return depth
     for values in (column(obs, name, "depth_key") for name in DEPTH_COLUMNS if name in obs.columns):
         if is_numeric(values) and _is_depth(depth := as_floats(values)[cells]):

@@ -2,18 +2,15 @@
 
 import os
 import re
-from functools import cached_property
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import CepipWarning, InputError, MissingError, listing
-from .donor_table import read_donor_table
-from .frames import as_floats, column, did_you_mean, is_numeric, levels_of, texts
+from .._core.errors import InputError, listing
+from .frames import as_floats, is_numeric, levels_of, texts
 
 DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 

@@ -13,7 +13,7 @@ from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import COUNTS, EMPTY, LOG, SCALED, Scale
 from .._core.blocks.totals import cell_totals, set_means
-from .._core.errors import arg, CepipWarning, InputError, MissingError, Spelling, listing
+from .._core.errors import CepipWarning, InputError, MissingError, Spelling, arg, listing
 from .._core.memory import check_fits
 from .frames import as_mask, as_names, column, did_you_mean, in_memory, is_numeric
 from .population import read_numeric
@@ -42,7 +42,9 @@ class Expression:
 
     def __post_init__(self) -> None:
         if self.layer is not None and self.use_raw:
-            raise InputError(f"{arg('layer', self.layer)} and {arg('use_raw', True)} name two sources. Pass one of them.")
+            raise InputError(
+                f"{arg('layer', self.layer)} and {arg('use_raw', True)} name two sources. Pass one of them."
+            )
         if self.use_raw and self.adata.raw is None:
             raise MissingError(f"{arg('use_raw', True)}, but there is no `.raw`. Pass {arg('use_raw', False)}.")
         if self.layer is not None and self.layer not in self.adata.layers:
@@ -131,7 +133,9 @@ class Expression:
             return ~as_mask(column(self._var, exclude, "exclude", where), "exclude")
         if exclude is not None and np.asarray(exclude).dtype == bool:
             if np.shape(exclude) != self.names.shape:
-                raise InputError(f"{arg('exclude')} has {np.size(exclude)} values, but there are {self.names.size} genes.")
+                raise InputError(
+                    f"{arg('exclude')} has {np.size(exclude)} values, but there are {self.names.size} genes."
+                )
             return ~np.asarray(exclude)
         names = as_names(exclude, "exclude", repeats=True)
         known = {*self.names, *self.labels} if names else set()
@@ -151,7 +155,9 @@ class Expression:
 
     def read(self, names: Sequence[str], positions: Ints, cells: Ints) -> tuple[Floats, Scale]:
         """Read located genes and `.obs` columns as names × cells, and say what the genes' values look like."""
-        check_fits(16 * len(names) * cells.size, f"Reading {len(names)} genes", f"Use fewer genes, or {arg('mask_obs')}.")
+        check_fits(
+            16 * len(names) * cells.size, f"Reading {len(names)} genes", f"Use fewer genes, or {arg('mask_obs')}."
+        )
         values, scale = np.empty((len(names), cells.size)), Scale()
         is_gene = positions != IN_OBS
         if is_gene.any():
@@ -186,9 +192,7 @@ class Expression:
             return ()
         found = "non-integer values" if needs == COUNTS and scale.kind != SCALED else scale.kind
         found += " (negative entries)" * (scale.kind == SCALED)
-        if right := [
-            f"{other.slot} (pass {other._argument})" for other in self._others() if other._glance() == needs
-        ]:
+        if right := [f"{other.slot} (pass {other._argument})" for other in self._others() if other._glance() == needs]:
             fix = f"These look right: {', '.join(right)}."
         elif needs == LOG and scale.kind != SCALED:
             fix = Spelling.current.normalising() if scale.kind == COUNTS else "Run `sc.pp.log1p(adata)` first."

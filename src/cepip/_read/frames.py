@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.errors import arg, InputError, MissingError, listing
+from .._core.errors import InputError, MissingError, arg, listing
 
 
 def in_memory(value: Any) -> Any:
@@ -28,7 +28,9 @@ def column(frame: Any, name: str, argument: str, where: str = ".obs") -> pd.Seri
         raise MissingError(f"{arg(argument)}: there is no column {name!r} in `{where}`.{hint}")
     values = frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
     if isinstance(values, pd.DataFrame):
-        raise InputError(f"{arg(argument)}: `{where}` has {values.shape[1]} columns named {name!r}. Rename all but one.")
+        raise InputError(
+            f"{arg(argument)}: `{where}` has {values.shape[1]} columns named {name!r}. Rename all but one."
+        )
     return values
 
 
@@ -45,7 +47,9 @@ def as_names(names: Any, argument: str, *, repeats: bool = False) -> list[str]:
         return []
     given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not all(isinstance(name, str) for name in given):
-        raise InputError(f"{arg(argument)} takes names, but holds {listing(n for n in given if not isinstance(n, str))}.")
+        raise InputError(
+            f"{arg(argument)} takes names, but holds {listing(n for n in given if not isinstance(n, str))}."
+        )
     index = pd.Index(given)
     if index.has_duplicates and not repeats:
         raise InputError(f"{arg(argument)} lists {listing(index[index.duplicated()].unique())} twice. List each once.")

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.covariates import Covariates, Term
-from .._core.errors import arg, InputError
+from .._core.errors import InputError, arg
 from .frames import as_floats, as_mask, column, in_memory, is_numeric, levels_of, texts
 
 WHOLE = "all"
@@ -54,9 +54,7 @@ class Population:
         return None if self.donor_codes is None else self.donor_codes[at]
 
 
-def read_population(
-    adata: AnnData, *, mask_obs: Mask, groupby: str | None, donor_key: str | None = None
-) -> Population:
+def read_population(adata: AnnData, *, mask_obs: Mask, groupby: str | None, donor_key: str | None = None) -> Population:
     """Choose the cells, and sort them into subsets and donors."""
     cells = np.flatnonzero(_read_mask(adata, mask_obs))
     subsets: dict[str, Ints] = {WHOLE: np.arange(cells.size)}
@@ -92,7 +90,9 @@ def _read_mask(adata: AnnData, mask_obs: Mask) -> Bools:
     else:
         mask = mask_obs if isinstance(mask_obs, pd.Series) else pd.Series(np.asarray(mask_obs))
         if not (pd.api.types.is_integer_dtype(mask.index) or np.array_equal(mask.index, adata.obs_names)):
-            raise InputError(f"The index of {arg('mask_obs')} is not `adata.obs_names`. Pass `mask.loc[adata.obs_names]`.")
+            raise InputError(
+                f"The index of {arg('mask_obs')} is not `adata.obs_names`. Pass `mask.loc[adata.obs_names]`."
+            )
     return as_mask(mask, "mask_obs")
 
 

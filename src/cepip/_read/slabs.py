@@ -21,7 +21,7 @@ def open_matrix(stored: Any, n_threads: int = 1, slab_scale: int = 1) -> Matrix:
     is_lazy = hasattr(stored, "to_delayed")
     if is_lazy:
         slabs = _dask_slabs(stored)
-    elif sparse.issparse(stored):
+    elif hasattr(stored, "tocsr"):
         stored = stored if stored.format == "csc" else stored.tocsr()
         slabs = _compressed_slabs(stored, stored.data, stored.indices, stored.indptr, entries)
     elif hasattr(stored, "group"):  # anndata's backed CSR and CSC; their own slicing can load the whole matrix

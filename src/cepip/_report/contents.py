@@ -35,12 +35,7 @@ class Plot:
 
 def find_results(adata: AnnData, key: str) -> list[Stored]:
     """Return the analysis under `key`, and the results of every other kind."""
-    others = [
-        Stored(adata, name, kind)
-        for kind in DEFAULT_KEYS
-        if kind != "fit"
-        for name in result_keys(adata, kind)
-    ]
+    others = [Stored(adata, name, kind) for kind in DEFAULT_KEYS if kind != "fit" for name in result_keys(adata, kind)]
     may_lack_analysis = others and (key == DEFAULT_KEYS["fit"] or key in {stored.key for stored in others})
     if may_lack_analysis and not is_result(adata.uns.get(key), "fit"):
         return others
@@ -86,14 +81,13 @@ def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
         return
     if stored.has("screen"):
         yield plot(_SCREEN)
-    for step, figure in ((step, figure) for step in stored.steps if step in STEPS for figure in STEPS[step].figures):
-        if not (figure.if_stopped or stored.status(step, subset) == OK.message):
-            continue
-        if figure.plot == "deg":
-            tested = stored.table("deg_contrasts", subset).query("status == 'ok'")["contrast"]
-            yield from (plot(figure, contrast, label=contrast) for contrast in tested)
-        else:
-            yield plot(figure)
+    for step in (STEPS[name] for name in stored.steps if name in STEPS):
+        for figure in step.figures:
+            if figure.plot == "deg":
+                tested = stored.table("deg_contrasts", subset).query("status == 'ok'")["contrast"]
+                yield from (plot(figure, contrast, label=contrast) for contrast in tested)
+            elif figure.if_stopped or stored.status(step.name, subset) == OK.message:
+                yield plot(figure)
 
 
 def _unadjusted(stored: Stored) -> str | None:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from .._store import slots
 from .._store.stored import Stored
 from .contents import Plot
 from .prose import sentences, verdict
@@ -44,9 +43,9 @@ Figures = Mapping[str, list[tuple[Plot, Path]]]
 def render(results: Mapping[Stored, list[str]], figures: Figures, notes: list[str], version: str) -> str:
     """Return the page for some subsets of each result. `notes` are added to the first one's warnings."""
     first = next(iter(results))
-    title = f"Co-expression with {first.params['goi']}" if first.kind == slots.FIT else "Co-expression"
+    title = f"Co-expression with {first.params['goi']}" if first.kind == "fit" else "Co-expression"
     body = [f"<h1>{escape(title)}</h1>"]
-    if first.kind == slots.FIT and len(results[first]) > 1:
+    if first.kind == "fit" and len(results[first]) > 1:
         body.append(
             _table(
                 pd.DataFrame(
@@ -72,10 +71,10 @@ def render(results: Mapping[Stored, list[str]], figures: Figures, notes: list[st
 
 
 def _section(stored: Stored, subset: str, figures: list[tuple[Plot, Path]], notes: list[str]) -> Iterator[str]:
-    heading = [stored.key] * (stored.kind != slots.FIT) + [subset] * (stored.subsets != ["all"])
+    heading = [stored.key] * (stored.kind != "fit") + [subset] * (stored.subsets != ["all"])
     if heading:
         yield f"<h2>{escape(': '.join(heading))}</h2>"
-    if stored.kind == slots.FIT:
+    if stored.kind == "fit":
         yield f'<p class="verdict">{escape(verdict(stored, subset))}</p>'
     yield from (f"<p>{escape(sentence)}</p>" for sentence in sentences(stored, subset))
     stopped = stored.table("status", subset)["status"]

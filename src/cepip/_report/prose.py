@@ -21,7 +21,9 @@ def sentences(stored: Stored, subset: str) -> list[str]:
     """Describe a result."""
     steps = [step for step in stored.steps if step in _RESULTS]
     results = [stored.results(step, _RESULTS[step], subset)[subset] for step in steps]
-    said = [text for result in results if result.status == OK and (text := result.describe(stored.params.get("goi", "")))]
+    said = [
+        text for result in results if result.status == OK and (text := result.describe(stored.params.get("goi", "")))
+    ]
     status = stored.table("summary", subset)["status"][0]
     if status == OK.message or (stored.kind == "fit" and not said):  # then the verdict has the reason
         return said

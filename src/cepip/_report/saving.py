@@ -13,7 +13,6 @@ from anndata import AnnData
 from .._core.errors import CepipWarning, InputError, check_number
 from .._core.parallel import progress
 from .._docs import documented
-from .._store import slots
 from .._store.stored import Stored
 from .._store.write import detached
 from .checks import run_cheap_checks
@@ -72,7 +71,7 @@ def save(
     except InputError:
         notes = ["The cells have changed since the analysis. The text is of all of it; the plots show what is left."]
         checks = False
-    if checks and first.kind == slots.FIT:
+    if checks and first.kind == "fit":
         adata = detached(adata)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them

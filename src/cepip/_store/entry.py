@@ -44,7 +44,10 @@ def build_entry(
     """
     entry, subsets = dict(earlier or {}), list(steps[0].results)
     frames = (entry["contents"], entry["status"], entry["tables"]["warnings"]) if earlier else ()
-    kept = ([row for row in frame[names].itertuples(False) if row.step not in outdated] for frame, names in zip(frames, _LOGS, strict=False))
+    kept = (
+        [row for row in frame[names].itertuples(False) if row.step not in outdated]
+        for frame, names in zip(frames, _LOGS, strict=False)
+    )
     contents, status, warnings = kept if earlier else ([], [], [])
     slots: dict[str, dict[str, Any]] = {
         slot: {name: entry[slot][name] for _, where, name in contents if where == slot}
@@ -68,7 +71,9 @@ def build_entry(
     stops = {subset: text for subset, step, text, code in reversed(status) if code != OK.code and step in main}
     head = {"subset": text_categorical(subsets)}
     said = text_categorical([stops.get(subset, OK.message) for subset in subsets])
-    summary = pd.DataFrame(head | {"status": said} | {name: _plain(values) for name, values in slots["summary"].items()})
+    summary = pd.DataFrame(
+        head | {"status": said} | {name: _plain(values) for name, values in slots["summary"].items()}
+    )
     if kind == "fit":
         summary["verdict"] = verdicts(str(slots["params"]["goi"]), summary)
         if "controls_real" in summary:
@@ -116,7 +121,9 @@ def _column(values: list[Any]) -> Any:
 
 
 def _frame(table: Table, subsets: list[str], donor_labels: pd.Index | None) -> pd.DataFrame:
-    columns = {name: text_categorical(values) if values.dtype.kind in "OU" else values for name, values in table.items()}
+    columns = {
+        name: text_categorical(values) if values.dtype.kind in "OU" else values for name, values in table.items()
+    }
     columns["subset"] = from_codes(table["subset"], subsets)
     if "donor" in table and donor_labels is not None:
         columns["donor"] = from_codes(table["donor"], donor_labels)

@@ -29,13 +29,22 @@ def upgrade_entry(old: dict[str, Any]) -> dict[str, Any]:
     """Add the statuses' codes and the verdict. The models that label other cells were not stored."""
     entry = {name: value for name, value in old.items() if name != "fingerprint"}
     status, contents, summary = old["status"], old["contents"].astype(object), old["summary"].copy()
-    lost_ip = set(status["status"][status["step"] == "inflection_point"]) - set(status["status"][status["step"] == "fit"])
+    lost_ip = set(status["status"][status["step"] == "inflection_point"]) - set(
+        status["status"][status["step"] == "fit"]
+    )
     codes = np.select([status["status"] == "ok", status["status"].isin(lost_ip)], ["ok", "no_ip"], "stopped")
     contents.loc[(contents["slot"] == "cells") & contents["name"].isin(OBS_COLUMNS), "slot"] = "obs"
     if "controls_pval" in summary:
         settings = old["params"]["controls"]
         findings = [
-            judge(de=de, de_adjusted=left, matched_p=p, choice_p=np.nan, alpha=settings["alpha"], min_de=settings["min_de"])
+            judge(
+                de=de,
+                de_adjusted=left,
+                matched_p=p,
+                choice_p=np.nan,
+                alpha=settings["alpha"],
+                min_de=settings["min_de"],
+            )
             for de, left, p in summary[["de", "controls_de_depth_adjusted", "controls_pval"]].to_numpy()
         ]
         summary["controls_finding"] = text_categorical(np.where(summary["controls_real"].isna(), None, findings))  # type: ignore[call-overload]

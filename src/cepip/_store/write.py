@@ -35,7 +35,9 @@ class Target:
     def __post_init__(self) -> None:
         check_is_anndata(self.adata)
         if not isinstance(self.key, str) or not self.key.strip(".") or {"/", "\\"} & set(self.key):
-            raise InputError(f"`key_added={self.key!r}` could not be saved to h5ad or zarr. Use a name without a slash.")
+            raise InputError(
+                f"`key_added={self.key!r}` could not be saved to h5ad or zarr. Use a name without a slash."
+            )
         if self.adata.isbacked and self.adata.is_view:
             raise InputError("A view of a backed AnnData cannot be written to. Pass the whole object, with `mask_obs`.")
         if self.adata.isbacked and self.copy:
@@ -89,7 +91,9 @@ class Target:
             cells["subset"][at] = code
         uses_cmrf = bool(entry.get("uses_cmrf") or (entry["status"]["step"] == "band").any())
         trep = cells.get("ip_trep", cells.get("trep", np.empty(0, bool)))
-        if (groups := final_groups(cells.get("ip_side"), trep, cells.get("cell_class"), uses_cmrf=uses_cmrf)) is not None:
+        if (
+            groups := final_groups(cells.get("ip_side"), trep, cells.get("cell_class"), uses_cmrf=uses_cmrf)
+        ) is not None:
             cells["group"] = groups
             if new.keys() & {"ip_side", "cell_class"}:
                 new["group"] = groups
@@ -97,7 +101,9 @@ class Target:
         levels: dict[str, Any] = {**LABELS, "subset": list(rows)}
         if "donor" in cells:
             levels["donor"] = entry["tables"]["donors"]["donor"].cat.categories
-        record = {name: from_codes(values, levels[name]) if name in levels else values for name, values in cells.items()}
+        record = {
+            name: from_codes(values, levels[name]) if name in levels else values for name, values in cells.items()
+        }
         copies = {name: record[name].copy() for name in new if name in copied}
         changes = dict.fromkeys((self._our_columns() & set(copied)) - record.keys()) | copies
         identity = checksums.get("cells", checksum.checksum(cells[axis] for axis in "xy" if axis in cells))
@@ -117,7 +123,8 @@ class Target:
     def _commit(self, *, uns: dict[str, Any], obs: dict[str, Any], obsm: dict[str, pd.DataFrame]) -> AnnData | None:
         """Set the given entries, and remove those given as None."""
         target = self.adata.copy() if self.copy else self.adata
-        old_obs, old_uns, old_obsm = target.obs, dict(target.uns), {key: target.obsm.get(key) for key in obsm}
+        old_obs: Any = target.obs
+        old_uns, old_obsm = dict(target.uns), {key: target.obsm.get(key) for key in obsm}
         if target.is_view:  # this makes it an object of its own, with anndata's warning that the parent is spared
             target.uns[self.key] = uns[self.key]
         try:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .._core.errors import arg, InputError
+from .._core.errors import InputError, arg
 
 _EXAMPLES = "https://huggingface.co/datasets/kahkengwong/cepip_example/resolve/main"
 _REFERENCES = (

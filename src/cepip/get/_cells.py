@@ -12,7 +12,7 @@ from .._docs import ALL_SUBSETS, documented
 from .._read.frames import from_codes
 from .._store.stored import Stored
 
-__all__ = ['cells']
+__all__ = ["cells"]
 
 _FIRST = [
     "x",
@@ -67,7 +67,7 @@ def cells(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -
         values["ep_rank"] = np.zeros(values["ep"].size, np.int64)
         by_subset = pd.Series(values["subset"]).groupby(values["subset"]).indices
         for rows in by_subset.values():
-            values["ep_rank"][rows[stable_order(-values["ep"][rows])]] = np.arange(1, rows.size + 1)
+            values["ep_rank"][rows[stable_order(-values["ep"][rows])]] = np.arange(1, len(rows) + 1)
     if {"ip_side", "core_trep"} <= values.keys():
         values["group_orig"] = core_groups(values["ip_side"], values["core"], values["core_trep"])
     levels: dict[str, Any] = {**LABELS, "subset": stored.subsets, "donor": stored.donor_labels}

@@ -6,19 +6,23 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.errors import check_choice
 from .._docs import ALL_SUBSETS, documented
-from .._read.expression import Expression
 from .._store.matrices import gene_matrix
 from .._store.stored import Stored, open_result
 
-__all__ = ['cscore', 'cscore_genes', 'cscore_pairs', 'diff_cscore']
+__all__ = ["cscore", "cscore_genes", "cscore_pairs", "diff_cscore"]
 
 _VALUES = ("est", "delta", "est_first", "est_second", "test_stat", "pval", "pval_adj", "clipped")
 
 
 @documented(value='`"est"`, `"test_stat"`, `"pval"`, `"pval_adj"`, or `"clipped"` for the estimates cut back to ±1.')
-def cscore(adata: AnnData, value: Literal["est", "test_stat", "pval", "pval_adj", "clipped"] = "est", *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
+def cscore(
+    adata: AnnData,
+    value: Literal["est", "test_stat", "pval", "pval_adj", "clipped"] = "est",
+    *,
+    key: str = "cscore",
+    subset: object | None = None,
+) -> pd.DataFrame:
     """Return a matrix of :func:`cepip.tl.cscore`.
 
     Returns
@@ -39,7 +43,12 @@ def cscore(adata: AnnData, value: Literal["est", "test_stat", "pval", "pval_adj"
 @documented(
     value='`"delta"` (the second group less the first), `"est_first"`, `"est_second"`, `"pval"` or `"pval_adj"`.'
 )
-def diff_cscore(adata: AnnData, value: Literal["delta", "est_first", "est_second", "pval", "pval_adj"] = "delta", *, key: str = "diff_cscore") -> pd.DataFrame:
+def diff_cscore(
+    adata: AnnData,
+    value: Literal["delta", "est_first", "est_second", "pval", "pval_adj"] = "delta",
+    *,
+    key: str = "diff_cscore",
+) -> pd.DataFrame:
     """Return a matrix of :func:`cepip.tl.diff_cscore`.
 
     Returns

@@ -10,7 +10,7 @@ from .._docs import ALL_SUBSETS, SCREEN_KEY, documented
 from .._read.frames import did_you_mean
 from .._store.stored import find_screen, open_screen
 
-__all__ = ['partners', 'ranking', 'screen']
+__all__ = ["partners", "ranking", "screen"]
 
 
 @documented(
@@ -77,7 +77,12 @@ def ranking(
     direction='`"positive"`, `"negative"` or `"both"`.',
 )
 def partners(
-    adata: AnnData, goi: str, *, direction: Literal["positive", "negative", "both"] = "positive", key: str | None = None, subset: object | None = None
+    adata: AnnData,
+    goi: str,
+    *,
+    direction: Literal["positive", "negative", "both"] = "positive",
+    key: str | None = None,
+    subset: object | None = None,
 ) -> list[str]:
     """Return a GOI's partners, strongest first, as :func:`cepip.tl.cepip` takes them.
 

@@ -5,7 +5,6 @@ from anndata import AnnData
 
 from .._core.errors import MissingError, listing
 from .._docs import ALL_SUBSETS, documented
-from .._store import slots
 from .._store.stored import Stored, open_result
 
 __all__ = [
@@ -79,7 +78,7 @@ def summary(adata: AnnData, *, key: str = "cepip", subset: object | None = None)
     """
     stored = open_result(adata, key)
     rows = stored.table("summary", subset)
-    return rows.reindex(columns=list(dict.fromkeys([*_SUMMARY, *rows]))) if stored.kind == slots.FIT else rows
+    return rows.reindex(columns=list(dict.fromkeys([*_SUMMARY, *rows]))) if stored.kind == "fit" else rows
 
 
 @documented(

@@ -6,7 +6,7 @@ from anndata import AnnData
 from .._docs import ALL_SUBSETS, documented
 from .._store.stored import Stored
 
-__all__ = ['bend', 'scan', 'stability']
+__all__ = ["bend", "scan", "stability"]
 
 _BEND = ("pval", "x", "x_low", "x_high", "y", "slope_below", "slope_above", "unit", "verdict")
 
@@ -58,7 +58,8 @@ def bend(adata: AnnData, *, key: str = "cepip", subset: object | None = None) ->
     """
     columns = ["subset", *(f"bend_{name}" for name in _BEND), "status"]
     return (
-        Stored(adata, key).step_summary("bend", subset)
+        Stored(adata, key)
+        .step_summary("bend", subset)
         .reindex(columns=columns)
         .rename(columns=lambda name: name.removeprefix("bend_"))
     )

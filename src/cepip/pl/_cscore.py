@@ -11,7 +11,6 @@ from .._draw.canvas import draw_one
 from .._draw.cscore import comparison_panel, heatmap_panel, heatmap_size
 from .._draw.view import View
 from .._read.frames import as_names
-from .._store import slots
 from .._store.stored import Stored
 
 __all__ = ["cscore"]
@@ -47,9 +46,9 @@ def cscore(
     >>> cepip.pl.cscore(adata)
     >>> cepip.pl.cscore(adata, key="adjusted", against="cscore")
     """
-    view = View(Stored(adata, key, slots.CSCORE), subset)
+    view = View(Stored(adata, key, "cscore"), subset)
     names = None if genes is None else as_names(genes, "genes")
     if against is not None:
-        other = View(Stored(adata, against, slots.CSCORE), subset)
+        other = View(Stored(adata, against, "cscore"), subset)
         return draw_one(partial(comparison_panel, names, other), view, ax, show)
     return draw_one(partial(heatmap_panel, names), view, ax, show, heatmap_size(view))

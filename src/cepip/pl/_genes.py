@@ -10,7 +10,6 @@ from .._docs import SCREEN_KEY, documented
 from .._draw.canvas import draw_one
 from .._draw.genes import scan_panel, screen_panel, volcano_panel
 from .._draw.view import View
-from .._store import slots
 from .._store.stored import Stored, open_screen
 
 __all__ = ["deg", "scan", "screen"]
@@ -101,4 +100,4 @@ def scan(
     >>> cepip.tl.scan(adata, cmrf=False)
     >>> cepip.pl.scan(adata)
     """
-    return draw_one(scan_panel, View(Stored(adata, key, slots.SCAN), subset), ax, show, (6, 4.8))
+    return draw_one(scan_panel, View(Stored(adata, key, "scan"), subset), ax, show, (6, 4.8))

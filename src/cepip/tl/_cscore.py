@@ -1,51 +1,21 @@
 """CS-CORE: co-expression from counts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from anndata import AnnData
 
-from .._core.composite import Direction
 from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
-from .._core.deg import DegSettings, Unit
-from .._core.gate.search import Search
 from .._core.parallel import thread_count
-from .._core.partners.rules import Rule
-from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
-from .._core.smooth.settings import BasisSize, SmootherName
-from .._core.trust.controls import ControlSettings
-from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
-from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
-from .._pipeline.check_partners import run_check
-from .._pipeline.counts import CountSource, PartnerRule
+from .._docs import CSCORE, documented
+from .._pipeline.counts import CountSource
 from .._pipeline.cscore import run_cscore, run_diff_cscore
-from .._pipeline.relation import Relation, Spine
-from .._pipeline.scan import run_scan, screen_for
-from .._pipeline.screen import Screener, run_screen
-from .._pipeline.start import PartnerSearch, start_analysis, later_steps
-from .._pipeline.steps.associate import AssociateStep, Predictor
-from .._pipeline.steps.band import BandStep
-from .._pipeline.steps.bend import BendStep
-from .._pipeline.steps.class_tests import ClassTestsStep
-from .._pipeline.steps.cmrf import CmrfStep
-from .._pipeline.steps.controls import ControlsStep
-from .._pipeline.steps.deg import Contrasts, DegStep
-from .._pipeline.steps.donor_shares import DonorSharesStep
-from .._pipeline.steps.fit import FitStep
-from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
-from .._pipeline.steps.skcs import SkcsStep
-from .._pipeline.steps.stability import StabilityStep
-from .._pipeline.steps.validate import ValidateStep
-from .._read.donor_variables import DonorTable
-from .._read.expression import Exclude, Expression
+from .._read.expression import Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
-from .._store.donors import DonorTotals
-from .._store.stored import open_screen
 from .._store.write import Target
 
-__all__ = ['cscore', 'diff_cscore']
+__all__ = ["cscore", "diff_cscore"]
 
 
 @documented(**CSCORE, goi="One or several genes to set against every gene (or against `genes`), instead of all pairs.")
@@ -93,7 +63,19 @@ def cscore(
     >>> cepip.get.cscore(adata).shape
     (4, 4)
     """
-    return run_cscore(Target(adata, key_added, "cscore", copy), CountSource(Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)), depth_key, as_names(covariates, "covariates")), read_population(adata, mask_obs=mask_obs, groupby=groupby), CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps, min_counts=min_counts), genes=genes, goi=goi, n_genes=n_genes)
+    return run_cscore(
+        Target(adata, key_added, "cscore", copy),
+        CountSource(
+            Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+            depth_key,
+            as_names(covariates, "covariates"),
+        ),
+        read_population(adata, mask_obs=mask_obs, groupby=groupby),
+        CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps, min_counts=min_counts),
+        genes=genes,
+        goi=goi,
+        n_genes=n_genes,
+    )
 
 
 @documented(
@@ -147,4 +129,18 @@ def diff_cscore(
     >>> cepip.tl.diff_cscore(adata, "diagnosis", donor_key="donor", groups=["control", "case"], **options)
     >>> p = cepip.get.diff_cscore(adata, "pval")
     """
-    return run_diff_cscore(Target(adata, key_added, "diff_cscore", copy), CountSource(Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)), depth_key, as_names(covariates, "covariates")), read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key), CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps), genes=genes, n_genes=n_genes, groups=groups, n_permutations=n_permutations, seed=seed_from(rng))
+    return run_diff_cscore(
+        Target(adata, key_added, "diff_cscore", copy),
+        CountSource(
+            Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+            depth_key,
+            as_names(covariates, "covariates"),
+        ),
+        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps),
+        genes=genes,
+        n_genes=n_genes,
+        groups=groups,
+        n_permutations=n_permutations,
+        seed=seed_from(rng),
+    )

@@ -1,51 +1,20 @@
 """From the cells' states to donors and genes."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from anndata import AnnData
 
-from .._core.composite import Direction
-from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
 from .._core.deg import DegSettings, Unit
-from .._core.gate.search import Search
-from .._core.parallel import thread_count
-from .._core.partners.rules import Rule
-from .._core.partners.screen import ScreenSettings
-from .._core.seeds import Rng, seed_from
-from .._core.smooth.settings import BasisSize, SmootherName
-from .._core.trust.controls import ControlSettings
-from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
-from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
-from .._pipeline.check_partners import run_check
-from .._pipeline.counts import CountSource, PartnerRule
-from .._pipeline.cscore import run_cscore, run_diff_cscore
-from .._pipeline.relation import Relation, Spine
-from .._pipeline.scan import run_scan, screen_for
-from .._pipeline.screen import Screener, run_screen
-from .._pipeline.start import PartnerSearch, start_analysis, later_steps
+from .._docs import documented
+from .._pipeline.analysis import Analysis, inherited_expression
 from .._pipeline.steps.associate import AssociateStep, Predictor
-from .._pipeline.steps.band import BandStep
-from .._pipeline.steps.bend import BendStep
-from .._pipeline.steps.class_tests import ClassTestsStep
-from .._pipeline.steps.cmrf import CmrfStep
-from .._pipeline.steps.controls import ControlsStep
 from .._pipeline.steps.deg import Contrasts, DegStep
 from .._pipeline.steps.donor_shares import DonorSharesStep
-from .._pipeline.steps.fit import FitStep
-from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
-from .._pipeline.steps.skcs import SkcsStep
-from .._pipeline.steps.stability import StabilityStep
-from .._pipeline.steps.validate import ValidateStep
 from .._read.donor_variables import DonorTable
-from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
-from .._read.population import Mask, read_population
 from .._store.donors import DonorTotals
-from .._store.stored import open_screen
-from .._store.write import Target
 
-__all__ = ['associate', 'deg', 'donor_shares']
+__all__ = ["associate", "deg", "donor_shares"]
 
 
 @documented(
@@ -54,7 +23,9 @@ __all__ = ['associate', 'deg', 'donor_shares']
     "included. A donor without a total is left out. One with a total but no cells gets shares of 0; with `groupby`\n"
     "or `mask_obs`, only if a DataFrame gives that total."
 )
-def donor_shares(adata: AnnData, *, n_total: DonorTotals = None, key: str = "cepip", copy: bool = False) -> AnnData | None:
+def donor_shares(
+    adata: AnnData, *, n_total: DonorTotals = None, key: str = "cepip", copy: bool = False
+) -> AnnData | None:
     """Count each donor's cells in the four groups. Needs :func:`cepip` with a `donor_key`.
 
     Returns
@@ -110,7 +81,9 @@ def associate(
     >>> cepip.get.associate(adata)["coding"].tolist()
     ['', 'control = 0, case = 1']
     """
-    step = AssociateStep(as_names(outcomes, "outcomes"), as_names(covariates, "covariates"), predictor, min_donors, donor_table)
+    step = AssociateStep(
+        as_names(outcomes, "outcomes"), as_names(covariates, "covariates"), predictor, min_donors, donor_table
+    )
     return Analysis(adata, key, copy=copy).apply(step)
 
 
@@ -166,6 +139,25 @@ def deg(
     >>> significant = cepip.get.deg(adata).query("significant")
     """
     analysis = Analysis(adata, key, copy=copy, n_jobs=n_jobs)
-    expression = inherited_expression(analysis.stored, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols, check_values=check_values, n_threads=analysis.n_threads)
-    step = DegStep(contrasts=contrasts, unit=unit, min_cells=min_cells, min_pct=min_pct, min_cells_donor=min_cells_donor, min_donors=min_donors, min_pct_donors=min_pct_donors, fdr=fdr, lfc=lfc, expression=expression, names_source=layer is not None or use_raw is not None)
+    expression = inherited_expression(
+        analysis.stored,
+        layer=layer,
+        use_raw=use_raw,
+        gene_symbols=gene_symbols,
+        check_values=check_values,
+        n_threads=analysis.n_threads,
+    )
+    step = DegStep(
+        contrasts=contrasts,
+        unit=unit,
+        min_cells=min_cells,
+        min_pct=min_pct,
+        min_cells_donor=min_cells_donor,
+        min_donors=min_donors,
+        min_pct_donors=min_pct_donors,
+        fdr=fdr,
+        lfc=lfc,
+        expression=expression,
+        names_source=layer is not None or use_raw is not None,
+    )
     return analysis.apply(step)

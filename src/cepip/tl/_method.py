@@ -1,51 +1,30 @@
 """The tools that start an analysis."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from anndata import AnnData
 
 from .._core.composite import Direction
-from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
-from .._core.deg import DegSettings, Unit
 from .._core.gate.search import Search
 from .._core.parallel import thread_count
-from .._core.partners.rules import Rule
 from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
 from .._core.smooth.settings import BasisSize, SmootherName
-from .._core.trust.controls import ControlSettings
-from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
-from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
-from .._pipeline.check_partners import run_check
-from .._pipeline.counts import CountSource, PartnerRule
-from .._pipeline.cscore import run_cscore, run_diff_cscore
+from .._docs import METHOD_SECTIONS, PARTNER_SEARCH, documented
 from .._pipeline.relation import Relation, Spine
-from .._pipeline.scan import run_scan, screen_for
-from .._pipeline.screen import Screener, run_screen
-from .._pipeline.start import PartnerSearch, start_analysis, later_steps
-from .._pipeline.steps.associate import AssociateStep, Predictor
+from .._pipeline.start import PartnerSearch, later_steps, start_analysis
 from .._pipeline.steps.band import BandStep
-from .._pipeline.steps.bend import BendStep
-from .._pipeline.steps.class_tests import ClassTestsStep
 from .._pipeline.steps.cmrf import CmrfStep
-from .._pipeline.steps.controls import ControlsStep
-from .._pipeline.steps.deg import Contrasts, DegStep
-from .._pipeline.steps.donor_shares import DonorSharesStep
 from .._pipeline.steps.fit import FitStep
 from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
 from .._pipeline.steps.skcs import SkcsStep
-from .._pipeline.steps.stability import StabilityStep
 from .._pipeline.steps.validate import ValidateStep
-from .._read.donor_variables import DonorTable
 from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
-from .._store.donors import DonorTotals
-from .._store.stored import open_screen
 from .._store.write import Target
 
-__all__ = ['cepip', 'fit']
+__all__ = ["cepip", "fit"]
 
 
 @documented(METHOD_SECTIONS, **PARTNER_SEARCH)
@@ -130,16 +109,33 @@ def cepip(
     >>> adata.obs["cepip_group"].cat.categories.tolist()
     ['PreIP', 'NMPre', 'PostIP', 'NMPost']
     """
-    steps = [InflectionStep(ip_k=ip_k, ip_axis=ip_axis, crossing=crossing, z=z, resid_k=resid_k, min_top_cells=min_top_cells, falling_p=falling_p), SkcsStep(s_min=s_min, k_min=k_min), BandStep(kappa=kappa, bw=bw, coverage=coverage, spine_k=spine_k, min_spine_cells=min_spine_cells, y_spine=y_spine), CmrfStep(folds=folds, repeats=repeats, seed=seed, alpha=alpha, search=search), ValidateStep()]
+    steps = [
+        InflectionStep(
+            ip_k=ip_k,
+            ip_axis=ip_axis,
+            crossing=crossing,
+            z=z,
+            resid_k=resid_k,
+            min_top_cells=min_top_cells,
+            falling_p=falling_p,
+        ),
+        SkcsStep(s_min=s_min, k_min=k_min),
+        BandStep(
+            kappa=kappa, bw=bw, coverage=coverage, spine_k=spine_k, min_spine_cells=min_spine_cells, y_spine=y_spine
+        ),
+        CmrfStep(folds=folds, repeats=repeats, seed=seed, alpha=alpha, search=search),
+        ValidateStep(),
+    ]
     return start_analysis(
-    Target(adata, key_added, "fit", copy),
-    Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
-    read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
-    Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
-    partners,
-    PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),
-    FitStep(k=k, k_max=k_max, gamma=gamma, min_donors=min_donors, smoother=smoother, monotone=monotone),
-    [step for step in steps if type(step) in later_steps(skcs=skcs, cmrf=cmrf)],)
+        Target(adata, key_added, "fit", copy),
+        Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
+        partners,
+        PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),
+        FitStep(k=k, k_max=k_max, gamma=gamma, min_donors=min_donors, smoother=smoother, monotone=monotone),
+        [step for step in steps if type(step) in later_steps(skcs=skcs, cmrf=cmrf)],
+    )
 
 
 @documented(**PARTNER_SEARCH)
@@ -202,11 +198,11 @@ def fit(
     dtype('bool')
     """
     return start_analysis(
-    Target(adata, key_added, "fit", copy),
-    Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
-    read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
-    Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
-    partners,
-    PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),
-    FitStep(k=k, k_max=k_max, gamma=gamma, min_donors=min_donors, smoother=smoother, monotone=monotone),
+        Target(adata, key_added, "fit", copy),
+        Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
+        partners,
+        PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),
+        FitStep(k=k, k_max=k_max, gamma=gamma, min_donors=min_donors, smoother=smoother, monotone=monotone),
     )

@@ -5,47 +5,25 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._core.composite import Direction
-from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
-from .._core.deg import DegSettings, Unit
-from .._core.gate.search import Search
 from .._core.parallel import thread_count
 from .._core.partners.rules import Rule
 from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
-from .._core.smooth.settings import BasisSize, SmootherName
-from .._core.trust.controls import ControlSettings
-from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
-from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
+from .._docs import LOG_DEPTH, SCREEN_KEY, documented
+from .._pipeline.analysis import inherited_expression, inherited_population
 from .._pipeline.check_partners import run_check
 from .._pipeline.counts import CountSource, PartnerRule
-from .._pipeline.cscore import run_cscore, run_diff_cscore
-from .._pipeline.relation import Relation, Spine
+from .._pipeline.relation import Relation
 from .._pipeline.scan import run_scan, screen_for
 from .._pipeline.screen import Screener, run_screen
-from .._pipeline.start import PartnerSearch, start_analysis, later_steps
-from .._pipeline.steps.associate import AssociateStep, Predictor
-from .._pipeline.steps.band import BandStep
-from .._pipeline.steps.bend import BendStep
-from .._pipeline.steps.class_tests import ClassTestsStep
-from .._pipeline.steps.cmrf import CmrfStep
-from .._pipeline.steps.controls import ControlsStep
-from .._pipeline.steps.deg import Contrasts, DegStep
-from .._pipeline.steps.donor_shares import DonorSharesStep
-from .._pipeline.steps.fit import FitStep
-from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
-from .._pipeline.steps.skcs import SkcsStep
-from .._pipeline.steps.stability import StabilityStep
-from .._pipeline.steps.validate import ValidateStep
-from .._read.donor_variables import DonorTable
+from .._pipeline.start import later_steps
 from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
-from .._store.donors import DonorTotals
 from .._store.stored import open_screen
 from .._store.write import Target
 
-__all__ = ['check_partners', 'scan', 'screen']
+__all__ = ["check_partners", "scan", "screen"]
 
 
 @documented(
@@ -114,8 +92,29 @@ def screen(
     True
     """
     target = Target(adata, key_added, "screen", copy)
-    settings = ScreenSettings(rs=rs, tau=tau, negative=method != "adjusted" if negative is None else negative, min_pct=min_pct, min_mean=min_mean, min_partner_cells=min_partner_cells, min_donor_cells=min_donor_cells, max_cells=max_cells, n_partners=n_partners, fdr=fdr)
-    screener = Screener(Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)), read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key), None if goi is None else as_names(goi, "goi"), settings, exclude=exclude, seed=seed_from(rng), strata=strata, covariates=as_names(covariates, "covariates"), depth_key=depth_key)
+    settings = ScreenSettings(
+        rs=rs,
+        tau=tau,
+        negative=method != "adjusted" if negative is None else negative,
+        min_pct=min_pct,
+        min_mean=min_mean,
+        min_partner_cells=min_partner_cells,
+        min_donor_cells=min_donor_cells,
+        max_cells=max_cells,
+        n_partners=n_partners,
+        fdr=fdr,
+    )
+    screener = Screener(
+        Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        None if goi is None else as_names(goi, "goi"),
+        settings,
+        exclude=exclude,
+        seed=seed_from(rng),
+        strata=strata,
+        covariates=as_names(covariates, "covariates"),
+        depth_key=depth_key,
+    )
     return run_screen(target, screener, method, PartnerRule(min_est, fdr))
 
 
@@ -161,7 +160,9 @@ def check_partners(
     """
     stored = open_screen(adata, key)
     target, population = Target(adata, stored.key, stored.kind, copy), inherited_population(stored, mask_obs=mask_obs)
-    expression = inherited_expression(stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=thread_count(n_jobs))
+    expression = inherited_expression(
+        stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=thread_count(n_jobs)
+    )
     source = CountSource(expression, depth_key, as_names(covariates, "covariates"))
     return run_check(target, stored, population, source, PartnerRule(min_est, fdr))
 
@@ -221,8 +222,21 @@ def scan(
     else:
         if screen.params["method"] == "cscore":  # which read counts, and the method cannot use those
             use_raw, check_values = bool(use_raw), check_values is not False
-        expression = inherited_expression(screen, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols, check_values=check_values, n_threads=n_threads)
+        expression = inherited_expression(
+            screen,
+            layer=layer,
+            use_raw=use_raw,
+            gene_symbols=gene_symbols,
+            check_values=check_values,
+            n_threads=n_threads,
+        )
         population = inherited_population(screen, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key)
-    relation = Relation("", as_names(covariates, "covariates"), depth_key=depth_key, expressed_only=expressed_only, min_donor_cells=min_donor_cells)
+    relation = Relation(
+        "",
+        as_names(covariates, "covariates"),
+        depth_key=depth_key,
+        expressed_only=expressed_only,
+        min_donor_cells=min_donor_cells,
+    )
     steps = later_steps(skcs=skcs, cmrf=cmrf)
     return run_scan(target, expression, population, relation, names, screen, steps, settings or {})

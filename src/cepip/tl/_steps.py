@@ -1,51 +1,21 @@
 """The steps after the fit, one tool each. A rerun clears the steps that were built on it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 from anndata import AnnData
 
-from .._core.composite import Direction
-from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
-from .._core.deg import DegSettings, Unit
 from .._core.gate.search import Search
-from .._core.parallel import thread_count
-from .._core.partners.rules import Rule
-from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
-from .._core.smooth.settings import BasisSize, SmootherName
-from .._core.trust.controls import ControlSettings
-from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
-from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
-from .._pipeline.check_partners import run_check
-from .._pipeline.counts import CountSource, PartnerRule
-from .._pipeline.cscore import run_cscore, run_diff_cscore
-from .._pipeline.relation import Relation, Spine
-from .._pipeline.scan import run_scan, screen_for
-from .._pipeline.screen import Screener, run_screen
-from .._pipeline.start import PartnerSearch, start_analysis, later_steps
-from .._pipeline.steps.associate import AssociateStep, Predictor
+from .._core.smooth.settings import BasisSize
+from .._docs import documented
+from .._pipeline.analysis import Analysis
+from .._pipeline.relation import Spine
 from .._pipeline.steps.band import BandStep
-from .._pipeline.steps.bend import BendStep
 from .._pipeline.steps.class_tests import ClassTestsStep
 from .._pipeline.steps.cmrf import CmrfStep
-from .._pipeline.steps.controls import ControlsStep
-from .._pipeline.steps.deg import Contrasts, DegStep
-from .._pipeline.steps.donor_shares import DonorSharesStep
-from .._pipeline.steps.fit import FitStep
 from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
 from .._pipeline.steps.skcs import SkcsStep
-from .._pipeline.steps.stability import StabilityStep
 from .._pipeline.steps.validate import ValidateStep
-from .._read.donor_variables import DonorTable
-from .._read.expression import Exclude, Expression
-from .._read.frames import as_names
-from .._read.population import Mask, read_population
-from .._store.donors import DonorTotals
-from .._store.stored import open_screen
-from .._store.write import Target
 
-__all__ = ['band', 'class_tests', 'cmrf', 'inflection_point', 'skcs', 'validate']
+__all__ = ["band", "class_tests", "cmrf", "inflection_point", "skcs", "validate"]
 
 
 @documented()
@@ -84,7 +54,15 @@ def inflection_point(
     >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
     >>> cepip.tl.inflection_point(adata, ip_axis="x")
     """
-    step = InflectionStep(ip_k=ip_k, ip_axis=ip_axis, crossing=crossing, z=z, resid_k=resid_k, min_top_cells=min_top_cells, falling_p=falling_p)
+    step = InflectionStep(
+        ip_k=ip_k,
+        ip_axis=ip_axis,
+        crossing=crossing,
+        z=z,
+        resid_k=resid_k,
+        min_top_cells=min_top_cells,
+        falling_p=falling_p,
+    )
     return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
@@ -151,7 +129,9 @@ def band(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor", cmrf=False)
     >>> cepip.tl.band(adata, kappa=0.25)
     """
-    step = BandStep(kappa=kappa, bw=bw, coverage=coverage, spine_k=spine_k, min_spine_cells=min_spine_cells, y_spine=y_spine)
+    step = BandStep(
+        kappa=kappa, bw=bw, coverage=coverage, spine_k=spine_k, min_spine_cells=min_spine_cells, y_spine=y_spine
+    )
     return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
@@ -250,5 +230,7 @@ def class_tests(
     >>> cepip.get.class_tests(adata)["test"].tolist()
     ['jonckheere_terpstra', 'hoeffding', 'distance_correlation']
     """
-    step = ClassTestsStep(seed_from(rng), jt_permutations, hoeffding_permutations, dcor_permutations, max_permuted_cells)
+    step = ClassTestsStep(
+        seed_from(rng), jt_permutations, hoeffding_permutations, dcor_permutations, max_permuted_cells
+    )
     return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)

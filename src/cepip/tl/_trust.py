@@ -1,51 +1,18 @@
 """How far to trust a result: its controls, its bootstrap, and the test for a bend."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from anndata import AnnData
 
-from .._core.composite import Direction
-from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
-from .._core.deg import DegSettings, Unit
-from .._core.gate.search import Search
-from .._core.parallel import thread_count
-from .._core.partners.rules import Rule
-from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
-from .._core.smooth.settings import BasisSize, SmootherName
 from .._core.trust.controls import ControlSettings
-from .._docs import LOG_DEPTH, SCREEN_KEY, documented, CSCORE, PARTNER_SEARCH, METHOD_SECTIONS
-from .._pipeline.analysis import Analysis, inherited_expression, inherited_population
-from .._pipeline.check_partners import run_check
-from .._pipeline.counts import CountSource, PartnerRule
-from .._pipeline.cscore import run_cscore, run_diff_cscore
-from .._pipeline.relation import Relation, Spine
-from .._pipeline.scan import run_scan, screen_for
-from .._pipeline.screen import Screener, run_screen
-from .._pipeline.start import PartnerSearch, start_analysis, later_steps
-from .._pipeline.steps.associate import AssociateStep, Predictor
-from .._pipeline.steps.band import BandStep
+from .._docs import LOG_DEPTH, documented
+from .._pipeline.analysis import Analysis, inherited_expression
 from .._pipeline.steps.bend import BendStep
-from .._pipeline.steps.class_tests import ClassTestsStep
-from .._pipeline.steps.cmrf import CmrfStep
 from .._pipeline.steps.controls import ControlsStep
-from .._pipeline.steps.deg import Contrasts, DegStep
-from .._pipeline.steps.donor_shares import DonorSharesStep
-from .._pipeline.steps.fit import FitStep
-from .._pipeline.steps.inflection import Axis, Crossing, InflectionStep
-from .._pipeline.steps.skcs import SkcsStep
 from .._pipeline.steps.stability import StabilityStep
-from .._pipeline.steps.validate import ValidateStep
-from .._read.donor_variables import DonorTable
-from .._read.expression import Exclude, Expression
-from .._read.frames import as_names
-from .._read.population import Mask, read_population
-from .._store.donors import DonorTotals
-from .._store.stored import open_screen
-from .._store.write import Target
 
-__all__ = ['bend', 'controls', 'stability']
+__all__ = ["bend", "controls", "stability"]
 
 
 @documented(
@@ -105,13 +72,26 @@ def controls(
     'real'
     """
     analysis = Analysis(adata, key, copy=copy, n_jobs=n_jobs)
-    expression = inherited_expression(analysis.stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=analysis.n_threads)
-    return analysis.apply(ControlsStep(gene_sets=gene_sets, n_sets=n_sets, n_shuffles=n_shuffles, pool_size=pool_size, alpha=alpha, min_de=min_de, depth_key=depth_key, expression=expression, seed=seed_from(rng)))
+    expression = inherited_expression(
+        analysis.stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=analysis.n_threads
+    )
+    return analysis.apply(
+        ControlsStep(
+            gene_sets=gene_sets,
+            n_sets=n_sets,
+            n_shuffles=n_shuffles,
+            pool_size=pool_size,
+            alpha=alpha,
+            min_de=min_de,
+            depth_key=depth_key,
+            expression=expression,
+            seed=seed_from(rng),
+        )
+    )
 
 
 @documented(
     n_resamples="The number of resamples. With fewer than about 50, an interval is just their range, and too narrow.",
-    
     min_donors="The fewest donors to resample.",
     with_module="`False` leaves out `boot_module`, and so CMRF. That is much faster, and gives the same intervals.",
 )
@@ -149,13 +129,14 @@ def stability(
     >>> cepip.tl.stability(adata, n_resamples=20)
     >>> intervals = cepip.get.stability(adata)
     """
-    step = StabilityStep(seed_from(rng), n_resamples=n_resamples, level=level, min_donors=min_donors, with_module=with_module)
+    step = StabilityStep(
+        seed_from(rng), n_resamples=n_resamples, level=level, min_donors=min_donors, with_module=with_module
+    )
     return Analysis(adata, key, copy=copy, n_jobs=n_jobs).apply(step)
 
 
 @documented(
     n_resamples="The number of sign flips for the test, and of resamples for the interval.",
-    
     alpha="The p at or below which the verdict is that the slope changes.",
     min_donors="With fewer donors, random blocks of their cells take their place.",
 )

@@ -190,9 +190,8 @@ def _call(func: Callable[[list[Tile]], R], tiles: list[Tile]) -> R:
 
 
 def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
-    by_gene = sparse.issparse(block) and block.format == "csc"
-    if sparse.issparse(block) and not isinstance(block, Sparse):
-        block = (sparse.csc_array if by_gene else sparse.csr_array)(block)
+    if hasattr(block, "format") and not isinstance(block, Sparse):  # a sparse matrix of another class
+        block = sparse.csc_array(block) if block.format == "csc" else sparse.csr_array(block)
     if cut.columns is not None and _suits_bisection(block, cut.columns.size):
         found = _bisect_rows(block.data, block.indices, block.indptr, cut.columns.astype(np.int32))
         block, cut = found, cut._replace(columns=None)
@@ -228,7 +227,7 @@ def _bisect_rows(data: Array, indices: Array, indptr: Array, columns: Array) -> 
 
 
 def _canonical(block: Any) -> Sparse:
-    if not sparse.issparse(block):
+    if not isinstance(block, Sparse):
         dense = computable(np.ascontiguousarray(block))
         entries = np.flatnonzero(dense != 0)
         starts = np.searchsorted(entries, np.arange(dense.shape[0] + 1) * dense.shape[1]).astype(np.int32)
@@ -241,7 +240,7 @@ def _canonical(block: Any) -> Sparse:
     return block.astype(computable(block.data[:0]).dtype, copy=False)
 
 
-def _join(tiles: list[Tile]) -> Sparse:
+def _join(tiles: list[Tile]) -> Any:
     """Join tiles, emptying the list so that their memory is free before the result is converted."""
     bands: dict[int, list[Sparse]] = {}
     for tile in tiles:

@@ -34,7 +34,7 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
     panels = make_panels(n_genes, goi)
     matrix, products = _factors(design)
     shapes = [(n_genes - panel.first, len(np.arange(n_genes)[panel.genes])) for panel in panels]
-    sums = [np.zeros((factors.shape[1], *shape)) for factors in (products, matrix) for shape in shapes]
+    sums: list[Floats] = [np.zeros((factors.shape[1], *shape)) for factors in (products, matrix) for shape in shapes]
 
     def add(terms: _Terms, position: int) -> None:
         for term, total in zip(terms, sums[position :: len(panels)], strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ..arrays import Floats, Ints
-from ..errors import arg, AnalysisError, check_choice, check_number
+from ..errors import AnalysisError, arg, check_choice, check_number
 from ..parallel import progress
 from ..ranks.order import normal_p, signed_ranks, stable_order
 from .crossval import CrossValidator, Dealer, Pool

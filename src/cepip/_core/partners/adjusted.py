@@ -44,10 +44,10 @@ class Nuisance:
         terms = terms[:, np.ptp(terms, axis=0) > 0]
         within = _centre_within(codes, terms / terms.std(axis=0))
         directions, sizes, _ = np.linalg.svd(within, full_matrices=False)
-        rank = np.count_nonzero(sizes**2 > _ROUNDING * depth.size)
+        rank = int(np.sum(sizes**2 > _ROUNDING * depth.size))
         basis = np.zeros((depth.size, max(rank, _UNROLLED)))
         basis[:, :rank] = directions[:, :rank]
-        nuisance = cls(codes, depth, basis, depth.size - int(codes.max(initial=0)) - 1 - int(rank))
+        nuisance = cls(codes, depth, basis, depth.size - int(codes.max(initial=0)) - 1 - rank)
         if nuisance.n_free < _MIN_FREE_CELLS:
             raise AnalysisError(
                 f"{depth.size} cells of {nuisance.n_donors} donors are too few to adjust for donors and depth. "

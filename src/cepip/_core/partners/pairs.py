@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ..arrays import Floats, Ints
 from ..blocks.matrix import Matrix
-from ..errors import arg, InputError
+from ..errors import InputError, arg
 from ..parallel import thread_map
 from ..ranks.columns import centred_ranks
 from ..ranks.concordance import kendall_with
@@ -56,7 +56,9 @@ def targets(matrix: Matrix, genes: Ints, expressed: Ints, vectors: Floats) -> It
     """Rank the GOIs in batches of bounded size. Vector i, of vectors × cells, gets the id i − len(vectors)."""
     n = matrix.shape[0]
     if n > _MAX_CELLS:
-        raise InputError(f"The screen takes at most {_MAX_CELLS:,} cells, and there are {n:,}. Pass {arg('max_cells')}.")
+        raise InputError(
+            f"The screen takes at most {_MAX_CELLS:,} cells, and there are {n:,}. Pass {arg('max_cells')}."
+        )
     if len(vectors):
         yield Targets.of(np.arange(-len(vectors), 0), centred_ranks(sparse.csc_array(vectors.T)))
     size = max(1, _GOI_BYTES // (4 * n))

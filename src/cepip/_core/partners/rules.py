@@ -10,9 +10,9 @@ from scipy.special import ndtr, ndtri
 from ..arrays import Array, Bools, Floats, Ints
 from ..blocks.matrix import Matrix, dense_batches
 from ..blocks.totals import Totals, gene_totals
-from ..ranks.order import adjust_fdr
 from ..cscore import Coexpression
 from ..errors import OK, Status, arg
+from ..ranks.order import adjust_fdr
 from ..tables import Table
 from .adjusted import Adjusted
 from .screen import Candidates, ScreenSettings, directions, nearest_partners, rank_pairs
@@ -25,7 +25,9 @@ Rule = Literal["rank", "adjusted", "cscore"]
 _ADJUSTED_PAIR = np.dtype(
     [("goi", np.int64), ("partner", np.int64), *((name, np.float64) for name in ("r", "z", "pval", "pval_adj"))]
 )
-_CSCORE_PAIR = np.dtype([("goi", np.int64), ("partner", np.int64), ("est", float), ("pval", float), ("pval_adj", float)])
+_CSCORE_PAIR = np.dtype(
+    [("goi", np.int64), ("partner", np.int64), ("est", float), ("pval", float), ("pval_adj", float)]
+)
 _RUNNERS_UP = 10
 _GOIS_PER_PASS = 64
 _SAMPLE, _SAMPLE_SLACK = 3000, 0.15
@@ -257,7 +259,10 @@ class Screen:
             f" The nearest genes are:{table}\nChance alone gives an rs of about {sign * min(chance, 1):.3f}, and "
             "differences between donors or in depth give more."
         )
-        return f"{problem}{nearest * bool(table)} Leave out {arg('rs')} and {arg('tau')}, and partners are chosen by evidence."
+        return (
+            f"{problem}{nearest * bool(table)} "
+            f"Leave out {arg('rs')} and {arg('tau')}, and partners are chosen by evidence."
+        )
 
 
 def chance_z(n_genes: int) -> float:

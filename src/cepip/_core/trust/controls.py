@@ -1,15 +1,12 @@
 """Control gene sets: how much the GOI explains of genes that are merely like its partners."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from scipy import sparse
 from scipy.special import logit
 
 from ..arrays import Floats, Ints
-from ..blocks.matrix import Matrix, Tile, dense_batches
 from ..blocks.totals import Totals
 from ..covariates import Covariates, Term
 from ..errors import AnalysisError, check_number

@@ -11,7 +11,14 @@ _NOTABLE = 0.05
 """Depth is named as the cause only if it takes a DE from above this to below it."""
 
 Finding = Literal[
-    "real", "depth", "like matched genes", "like chosen genes", "too weak", "not adjusted", "not compared", "not shuffled"
+    "real",
+    "depth",
+    "like matched genes",
+    "like chosen genes",
+    "too weak",
+    "not adjusted",
+    "not compared",
+    "not shuffled",
 ]
 
 FINDINGS: dict[Finding | None, str] = {
@@ -55,7 +62,9 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
     de, adjusted = max(summary["de"], 0), max(summary.get("controls_de_depth_adjusted", summary["de"]), 0)
     if min(de, adjusted) < _WEAK:
         rest = f", and {_percent(adjusted)} after adjusting for depth" * (_percent(adjusted) != _percent(de))
-        said.append(f"It is weak: over all cells, {goi} explains {_percent(de)} of the variation in its partners{rest}.")
+        said.append(
+            f"It is weak: over all cells, {goi} explains {_percent(de)} of the variation in its partners{rest}."
+        )
     if summary.get("controls_grouping_share", 0) >= MOSTLY:
         said.append(
             f"But {summary['controls_grouping']} alone explains {summary['controls_grouping_share']:.0%} of the "

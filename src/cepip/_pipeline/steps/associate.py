@@ -9,7 +9,17 @@ import numpy as np
 from ..._core.arrays import Floats
 from ..._core.association import Association, regress
 from ..._core.covariates import Covariates
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, Status, arg, check_choice, check_number, listing
+from ..._core.errors import (
+    OK,
+    AnalysisError,
+    CepipWarning,
+    InputError,
+    Status,
+    arg,
+    check_choice,
+    check_number,
+    listing,
+)
 from ..._core.ranks.order import adjust_fdr
 from ..._core.tables import Table, stack
 from ..._read.donor_variables import DonorTable, code_outcome
@@ -83,11 +93,15 @@ class AssociateStep(Step):
         table["pval_adj"] = adjust_fdr(table["pval"])
         warnings = values.warnings
         if (skipped := np.isnan(table["pval"])).any() and shares.status == OK:
-            warnings += (CepipWarning(f"{listing(table['outcome'][skipped])} not tested: {table['status'][skipped][0]}"),)
+            warnings += (
+                CepipWarning(f"{listing(table['outcome'][skipped])} not tested: {table['status'][skipped][0]}"),
+            )
         points = stack({"outcome": name, "donor": donors, "value": outcomes[name][0][donors]} for name in outcomes)
         return Associations(associate=table, outcomes=points, warnings=warnings)
 
-    def _row(self, name: str, outcome: Floats, coding: str, share: Floats, covariates: Covariates, status: Status) -> Table:
+    def _row(
+        self, name: str, outcome: Floats, coding: str, share: Floats, covariates: Covariates, status: Status
+    ) -> Table:
         complete, found = np.isfinite(outcome) & np.isfinite(covariates.values).all(axis=1), Association()
         try:
             if complete.sum() < self.min_donors:

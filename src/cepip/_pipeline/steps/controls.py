@@ -60,9 +60,9 @@ class Controls(Result):
             )
         if not np.isnan(self.controls_choice_pval or np.nan):
             said.append(
-                f"Within donors and at equal depth, the partners change by {self.controls_effect:.2f} for each standard "
-                f"deviation of {goi}; the best genes of a shuffled {goi} do so by {self.controls_chance_effect:.2f} "
-                f"(p = {self.controls_choice_pval:.2g})."
+                f"Within donors and at equal depth, the partners change by {self.controls_effect:.2f} for each "
+                f"standard deviation of {goi}; the best genes of a shuffled {goi} do so by "
+                f"{self.controls_chance_effect:.2f} (p = {self.controls_choice_pval:.2g})."
             )
         return " ".join(said)
 
@@ -92,7 +92,12 @@ class ControlsStep(ControlSettings, Step):
 
     def _check(self, analysis: "Analysis", named: dict[str, Ints], subset: str, run: Run) -> Controls:
         cells, fit, relation = analysis.stored.rows[subset], run[Fit], analysis.relation
-        matrix, matched, choice, warnings = self.expression.matrix.for_passes(cells), [], Choice(np.nan, np.empty(0)), []
+        matrix, matched, choice, warnings = (
+            self.expression.matrix.for_passes(cells),
+            [],
+            Choice(np.nan, np.empty(0)),
+            [],
+        )
         depth = read_depth(self.expression, matrix, cells, self.depth_key or relation.depth_key, allow_scaled=True)
         goi, *partners = self.expression.locate([relation.goi, *fit.partners["partner"]], "partners")
         try:
@@ -104,7 +109,9 @@ class ControlsStep(ControlSettings, Step):
         null = table["de"][(table["kind"] == "matched") & ~np.isnan(table["de"])]
         covariates = with_depth(run.cells.covariates or Covariates(np.empty((cells.size, 0))), depth)
         adjusted, p = _de(run, covariates, run.cells.y, n_threads=1), empirical_p(fit.de, null)
-        finding = judge(de=fit.de, de_adjusted=adjusted, matched_p=p, choice_p=choice.p, alpha=self.alpha, min_de=self.min_de)
+        finding = judge(
+            de=fit.de, de_adjusted=adjusted, matched_p=p, choice_p=choice.p, alpha=self.alpha, min_de=self.min_de
+        )
         groupings = _groupings(analysis, run, cells)
         grouping, share = closest_grouping(run.y, groupings) if groupings else (None, None)
         return Controls(
@@ -152,7 +159,9 @@ class ControlsStep(ControlSettings, Step):
         cells = run.cells.take(at)
         nuisance = Nuisance.of(cells.donors, depth[at], cells.covariates.values if cells.covariates else None)
         adjusted = Adjusted.of(matrix.for_passes(at), nuisance)
-        return null_of_choosing(adjusted, cells.x, goi=goi, partners=partners, sign=sign, n_shuffles=self.n_shuffles, seed=self.seed)
+        return null_of_choosing(
+            adjusted, cells.x, goi=goi, partners=partners, sign=sign, n_shuffles=self.n_shuffles, seed=self.seed
+        )
 
 
 def _groupings(analysis: "Analysis", run: Run, cells: Ints) -> dict[str, Ints]:

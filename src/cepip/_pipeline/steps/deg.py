@@ -41,7 +41,9 @@ class DegStep(DegSettings, Step):
 
     name, writes, needs, getters = "deg", Genes, (InflectionStep,), ("deg_contrasts", "deg")
     follows = (BandStep, CmrfStep)
-    figures = (Figure(22, "deg", "The genes that differ between two groups. The GOI and its partners do so by construction."),)
+    figures = (
+        Figure(22, "deg", "The genes that differ between two groups. The GOI and its partners do so by construction."),
+    )
 
     contrasts: Contrasts = unstored()
     expression: Expression = unstored()
@@ -56,7 +58,8 @@ class DegStep(DegSettings, Step):
         pairs, rows, results, groups = _parse_contrasts(self.contrasts), analysis.stored.rows, {}, {}
         if self.unit == "donor" and analysis.stored.donor_labels is None:
             raise InputError(
-                f"{arg('unit', 'donor')} needs donors. Rerun the fit with {arg('donor_key')}, or pass {arg('unit', 'cell')}."
+                f"{arg('unit', 'donor')} needs donors. Rerun the fit with {arg('donor_key')}, "
+                f"or pass {arg('unit', 'cell')}."
             )
         analysis.stored.require_groups()
         for subset, run in analysis.runs.items():
@@ -65,10 +68,14 @@ class DegStep(DegSettings, Step):
             except AnalysisError as error:
                 table = stack(_contrast_row(name, None, pair, self, None, str(error)) for name, pair in pairs.items())
                 results[subset] = Genes(deg_contrasts=table, status=error.status)
-        for subset, totals in _group_totals(self.expression, analysis.runs, groups, rows, by_donor=self.unit == "donor"):
+        for subset, totals in _group_totals(
+            self.expression, analysis.runs, groups, rows, by_donor=self.unit == "donor"
+        ):
             results[subset] = _compare(self.expression, rows[subset], groups[subset], totals, pairs, self)
         if not self.names_source:
-            way_round = "Rerun the fit or, to test these values all the same, name them with `layer` or `use_raw=False`."
+            way_round = (
+                "Rerun the fit or, to test these values all the same, name them with `layer` or `use_raw=False`."
+            )
             analysis.check_same_values(self.expression, way_round)
         return {subset: results[subset] for subset in analysis.runs}
 
@@ -126,12 +133,12 @@ def _compare(
     if settings.unit == "donor" or not testable:
         found = [compare_by_donor(contrast, settings) for contrast in testable.values()]
     else:
-        found = list(
-            compare_by_cell(expression.matrix.take_cells(cells), groups, list(testable.values()), settings)
-        )
+        found = list(compare_by_cell(expression.matrix.take_cells(cells), groups, list(testable.values()), settings))
     results = dict(zip(testable, found, strict=True))
     names = expression.names.to_numpy()
-    tested = [{"contrast": np.array(name, object), **table, "gene": names[table["gene"]]} for name, table in results.items()]
+    tested = [
+        {"contrast": np.array(name, object), **table, "gene": names[table["gene"]]} for name, table in results.items()
+    ]
     return Genes(
         deg_contrasts=stack(
             _contrast_row(name, totals, pair, settings, results.get(name), status[name]) for name, pair in pairs.items()

@@ -53,7 +53,9 @@ class DonorSharesStep(Step):
         analysis.donor_labels = donors
 
         def count(subset: str, run: Run) -> Shares:
-            return _shares(run, *(_with_totals(run[Fit].donors, totals[subset], donors) if totals else (run[Fit].donors, ())))
+            return _shares(
+                run, *(_with_totals(run[Fit].donors, totals[subset], donors) if totals else (run[Fit].donors, ()))
+            )
 
         return analysis.each(self, count)
 

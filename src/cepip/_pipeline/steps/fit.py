@@ -62,7 +62,9 @@ class Fit(Result):
 
     def describe(self, goi: str) -> str:
         partners = list(self.partners["partner"])
-        names = ", ".join(partners) if len(partners) <= 20 else f"{', '.join(partners[:10])} and {len(partners) - 10} more"
+        names = (
+            ", ".join(partners) if len(partners) <= 20 else f"{', '.join(partners[:10])} and {len(partners) - 10} more"
+        )
         donors = f" from {self.n_donors:.0f} donors" if self.n_donors else ""
         return (
             f"In {self.n_cells:,.0f} cells{donors}, {goi} explains {self.de:.0%} of the variation in "
@@ -85,7 +87,7 @@ class FitStep(Smoothing, Step):
         x, covariates = run.cells.x, run.cells.covariates
         if x.size < MIN_CELLS:
             raise AnalysisError(f"There are {x.size} cells to analyse, and the fit needs {MIN_CELLS}.")
-        design = covariates and covariates.standardised()
+        design = covariates.standardised() if covariates else None
         fit = self.fit(x, run.cells.y, run.donors, self.k, design.columns if design else None)
         if fit.de_pop > 1 - 1e-10:
             raise AnalysisError("The composite is an exact function of the GOI. Choose partners other than the GOI.")

@@ -113,7 +113,9 @@ class InflectionStep(Step):
         if basis_size("ip_k", self.ip_k):
             own = run.refit(np.arange(x.size), self.ip_k)
             (fitted, ep, trep), curve, share = own.model.label(x, run.y), own.model.cubics, own.de_pop
-            found = replace(found, ip_fitted=fitted, ip_trep=trep, ip_curve=own.curve.tabulate(x), ip_spline=curve.to_table())
+            found = replace(
+                found, ip_fitted=fitted, ip_trep=trep, ip_curve=own.curve.tabulate(x), ip_spline=curve.to_table()
+            )
             found = replace(found, ip_trep_cut=own.model.cut.value, ip_trep_tied_share=own.model.cut.tied_share)
         top = top_share(ep, share).select(ep)
         top_x, residuals, found = x[top], (run.y - fitted)[top], replace(found, top_ep=top)
@@ -128,7 +130,9 @@ class InflectionStep(Step):
         model = Model(k=self.resid_k, gamma=1, min_donors=run.smoothing.min_donors)
         residual = ResidualCurve.over(run.smoothing.smooth(top_x, residuals, run.donors.among(top), model), top_x)
         shown = np.linspace(0, residual.x.size - 1, 2 * PLOT_POINTS).astype(int)
-        found = replace(found, residual_curve={"x": residual.x[shown], "y": residual.value[shown], "se": residual.se[shown]})
+        found = replace(
+            found, residual_curve={"x": residual.x[shown], "y": residual.value[shown], "se": residual.se[shown]}
+        )
         return self._locate(found, run, curve, residual, top_x, residuals)
 
     def _locate(
@@ -163,7 +167,7 @@ class InflectionStep(Step):
             ip_interval_method="/".join(interval.methods),
             ip_test=score.test,
             ip_pval=score.p,
-            residual_range=np.ptp(residual.x),
+            residual_range=float(np.ptp(residual.x)),
             residual_amplitude=score.amplitude,
             residual_variation=score.total_variation,
             ip_in_gap=gap is not None,

@@ -53,7 +53,9 @@ class SkcsStep(Step):
     """`tl.skcs`."""
 
     name, writes, needs, is_method = "skcs", Core, (FitStep,), True
-    figures = (Figure(15, "pitcher", "Each cell's share in the two rank correlations. The core passes both gates.", True),)
+    figures = (
+        Figure(15, "pitcher", "Each cell's share in the two rank correlations. The core passes both gates.", True),
+    )
 
     s_min: float = 0.05
     k_min: float = 0.5
@@ -65,7 +67,9 @@ class SkcsStep(Step):
     def __call__(self, run: Run, n_threads: int) -> Core:
         scores = concordance(*run.ranks)
         core = (scores.s > self.s_min) & (scores.k > self.k_min)
-        found = Core(s_score=scores.s, k_score=scores.k, core=core, rho=scores.rho, tau=scores.tau, n_core=int(core.sum()))
+        found = Core(
+            s_score=scores.s, k_score=scores.k, core=core, rho=scores.rho, tau=scores.tau, n_core=int(core.sum())
+        )
         try:
             if found.n_core < MIN_CELLS:
                 raise AnalysisError(f"A curve needs {MIN_CELLS}. Use more cells.")

@@ -99,7 +99,9 @@ class StabilityStep(Step):
             counts += tally
 
         table = dict(zip(("ip_x", "ip_y", "de", "iprs"), np.array(estimates).T, strict=True))
-        on_x, on_y, de, iprs = (percentile_interval(values, n_donors or x.size, self.level) for values in table.values())
+        on_x, on_y, de, iprs = (
+            percentile_interval(values, n_donors or x.size, self.level) for values in table.values()
+        )
         cell_share, share = np.mean((x > on_x[0]) & (x < on_x[1])), float(np.mean(~np.isnan(table["ip_x"])))
         if ip.iprs_tier == ON_OFF:  # no resample has cells in the gap either
             on_x = np.minimum(on_x[0], ip.ip_x_low), np.maximum(on_x[1], ip.ip_x_high)
@@ -119,12 +121,14 @@ class StabilityStep(Step):
             de_boot_high=de[1],
             iprs_boot_low=iprs[0],
             iprs_boot_high=iprs[1],
-            ip_boot_cell_share=cell_share,
+            ip_boot_cell_share=float(cell_share),
             resamples={"resample": np.arange(self.n_resamples), **table},
             warnings=(CepipWarning(f"Only {share:.0%} of the resamples have an IP."),) if share < 0.9 else (),
         )
 
-    def _resample(self, run: Run, by_donor: list[Ints] | None, number: int, *, n_threads: int) -> tuple[Floats, Array]:
+    def _resample(
+        self, run: Run, by_donor: Sequence[Ints] | None, number: int, *, n_threads: int
+    ) -> tuple[Floats, Array]:
         """Rerun the method once. Also counts each cell's draws with each label, and those that got as far."""
         rng, n_cells = np.random.default_rng([self.seed, number]), run.y.size
         if by_donor is None:
