@@ -11,7 +11,7 @@ import pytest
 
 import cepip
 from cepip._cli import main
-from cepip._report import saving, workbook
+from cepip._report import page, saving, workbook
 
 from support import PARTNERS, assert_same_analysis, assert_same_table, quietly
 
@@ -45,6 +45,16 @@ def test_the_tables_are_the_getters(analysed, tmp_path):
 def test_the_verdict_names_a_mixture(analysed, tmp_path):
     analysed.obs["kind"] = np.where(analysed.obs["activity"] > 0, "on", "off")
     assert "But kind alone explains" in cepip.save(analysed, tmp_path, figures=False).read_text("utf-8")
+
+
+@pytest.mark.parametrize("levels", [["one"], ["one", "two"]])
+def test_the_page_has_the_verdict_as_it_is(toy, tmp_path, monkeypatch, levels):
+    toy.obs["level"] = np.resize(levels, toy.n_obs)
+    with quietly():
+        cepip.tl.fit(toy, "GOI", PARTNERS, groupby="level")
+    monkeypatch.setattr(page, "verdict", lambda *_: """The 5' end's "r" is <b> & > 0.""")
+    text = cepip.save(toy, tmp_path, **QUICK).read_text("utf-8")
+    assert text.count("""The 5' end's "r" is &lt;b&gt; &amp; &gt; 0.""") == (1 if len(levels) == 1 else 4)
 
 
 def test_a_subset_is_saved_without_the_checks(analysed, tmp_path):
