@@ -83,6 +83,32 @@ def test_labels_stay_text_and_files_stay_distinct(toy, tmp_path, monkeypatch):
     assert table["ep"].min() == pytest.approx(toy.obs["cepip_ep"].min())
 
 
+@pytest.mark.parametrize("dtype", ["Int64", "UInt64", "category", object])
+@pytest.mark.parametrize("max_values", [100, 1], ids=["sheet", "csv"])
+def test_long_integers_keep_their_digits(tmp_path, monkeypatch, dtype, max_values):
+    monkeypatch.setattr(workbook, "_MAX_VALUES", max_values)
+    ids = pd.Series([20240101123456789, 20240101123456790, None, 7], dtype="Int64").astype(object).astype(dtype)
+    workbook.write_tables({"ids": pd.DataFrame({"id": ids, "n": [1, 2, 3, 10**15 - 1]})}, tmp_path)
+    if max_values == 1:
+        table = pd.read_csv(tmp_path / "03_ids.csv", dtype={"id": str})
+    else:
+        table = pd.read_excel(tmp_path / "02_tables.xlsx", dtype=object)
+    assert table["id"].fillna("").tolist() == ["20240101123456789", "20240101123456790", "", "7"]
+    assert table["n"].tolist() == [1, 2, 3, 10**15 - 1]
+
+
+@pytest.mark.parametrize("first_id", [20240101123456789, pd.Timestamp("2024-01-01 08:00")])
+def test_donors_are_named_exactly_in_every_sheet(toy, tmp_path, first_id):
+    step = 1 if isinstance(first_id, int) else pd.Timedelta(days=1)
+    toy.obs["donor"] = [first_id + code * step for code in toy.obs["donor"].cat.codes.tolist()]
+    with quietly():
+        cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor")
+        cepip.tl.donor_shares(toy)
+    cepip.save(toy, tmp_path, **QUICK)
+    for sheet in pd.read_excel(tmp_path / "02_tables.xlsx", ["cells", "donor_shares"], dtype=object).values():
+        assert set(sheet["donor"]) == set(map(str, toy.obs["donor"]))
+
+
 def test_only_our_own_files_are_replaced(analysed, tmp_path, monkeypatch):
     (tmp_path / "notes.txt").write_text("mine")
     with monkeypatch.context() as patch:

@@ -1,5 +1,6 @@
 """Tables as one workbook, with those too large for a sheet as CSV. Text is never read as a formula."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from .folder import Names
 _MAX_CELL_ROWS = 5000
 _MAX_VALUES = 2_000_000
 _MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 1_048_575, 16_384, 32_767
+_MAX_EXACT_INTEGER = 10**15 - 1  # a spreadsheet keeps 15 digits
 
 
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
@@ -44,19 +46,33 @@ def _fits_a_sheet(name: str, table: pd.DataFrame) -> bool:
     )
 
 
+def _is_long_integer(value: object) -> bool:
+    return isinstance(value, int | np.integer) and abs(int(value)) > _MAX_EXACT_INTEGER
+
+
+def _for_a_sheet(column: pd.Series) -> list[Any]:
+    """Return the values, with None for missing ones. If any would lose digits, all become text."""
+    # Straight to objects: an array of integers with a gap would be one of floats.
+    values = column.astype(object).to_numpy(na_value=None).tolist()
+    if column.dtype.kind != "f" and any(map(_is_long_integer, values)):
+        return [None if value is None else str(value) for value in values]
+    return values
+
+
 def _write_sheet(sheet: Any, table: pd.DataFrame, bold: Any) -> None:
     sheet.freeze_panes(1, 0)
     for column, name in enumerate(table.columns):
         sheet.write_string(0, column, str(name), bold)
         sheet.set_column(column, column, max(11, len(str(name)) + 2))
-    for row, values in enumerate(table.to_numpy(object, na_value=None).tolist(), 1):
+    columns = [_for_a_sheet(values) for _, values in table.items()]
+    for row, values in enumerate(zip(*columns, strict=True), 1):
         for column, value in enumerate(values):
             if isinstance(value, bool | np.bool_):
                 sheet.write_boolean(row, column, value)
-            elif isinstance(value, str) or value in {np.inf, -np.inf}:
-                sheet.write_string(row, column, str(value))
-            elif value is not None and value == value:
+            elif isinstance(value, float | int | np.number) and math.isfinite(value):
                 sheet.write_number(row, column, value)
+            elif value is not None:
+                sheet.write_string(row, column, str(value))
 
 
 def _as_text(labels: Any) -> Any:
