@@ -61,6 +61,38 @@ def test_a_subset_is_saved_without_the_checks(analysed, tmp_path):
     assert "The cells have changed" in cepip.save(analysed[:500], tmp_path, figures=False).read_text("utf-8")
 
 
+@pytest.mark.parametrize("rerun", [[], ["cepip"], ["screen", "cscore"], ["cepip", "screen", "cscore"]])
+def test_every_result_of_other_cells_is_marked(toy, tmp_path, rerun):
+    tools = {
+        "cepip": lambda adata: cepip.tl.fit(adata, "GOI", PARTNERS),
+        "screen": lambda adata: cepip.tl.screen(adata, "GOI", key_added="screen"),
+        "cscore": lambda adata: cepip.tl.cscore(adata, n_genes=6, layer="counts", depth_key="total_counts"),
+    }
+    with quietly():
+        for tool in tools.values():
+            tool(toy)
+        fewer = toy[::2].copy()
+        for key in rerun:
+            tools[key](fewer)
+    outdated = set(tools) - set(rerun)
+    text = cepip.save(fewer, tmp_path, checks=False, dpi=20).read_text("utf-8")
+    assert {key for key in tools if f"The cells have changed since '{key}'" in text} == outdated
+    assert set(json.loads((tmp_path / "01_settings.json").read_bytes())["other_cells"]) == outdated
+    figures = {"cepip": "13_fit.png", "screen": "11_screen_top_screen.png", "cscore": "28_cscore.png"}
+    assert {key for key, name in figures.items() if not (tmp_path / name).exists()} == outdated
+    sheets = pd.read_excel(tmp_path / "02_tables.xlsx", sheet_name=None)
+    assert next(iter(sheets)) == ("other_cells" if outdated else "summary")
+    if outdated:
+        assert set(sheets["other_cells"]["result"]) == outdated
+        assert set(sheets["other_cells"]["table"]) < set(sheets)
+
+
+def test_a_result_that_lost_its_cells_is_marked(analysed, tmp_path):
+    del analysed.obsm["cepip"]
+    assert "The cells have changed" in cepip.save(analysed, tmp_path).read_text("utf-8")
+    assert "left out" in pd.read_excel(tmp_path / "02_tables.xlsx")["warning"].iloc[-1]
+
+
 def test_labels_stay_text_and_files_stay_distinct(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(workbook, "_MAX_CELL_ROWS", 100)
     levels = ["L2/3", "l2_3", "=1+1"]
@@ -127,7 +159,7 @@ def test_only_our_own_files_are_replaced(analysed, tmp_path, monkeypatch):
 def test_a_failure_leaves_the_folder_as_it_was(analysed, tmp_path, monkeypatch):
     cepip.save(analysed, tmp_path, **QUICK)
     before = contents(tmp_path)
-    monkeypatch.setattr(saving, "render", lambda *_: 1 / 0)
+    monkeypatch.setattr(saving, "render", lambda *_, **__: 1 / 0)
     for folder in (tmp_path, tmp_path / "new"):
         with pytest.raises(ZeroDivisionError):
             cepip.save(analysed, folder, **QUICK)

@@ -30,6 +30,7 @@ Figures = Mapping[str, list[tuple[Plot, Path]]]
 class _Section:
     """What the page says of one subset of one result."""
 
+    key: str
     heading: str
     verdict: str | None
     sentences: list[str]
@@ -38,8 +39,18 @@ class _Section:
     figures: list[tuple[Plot, Path]]
 
 
-def render(results: Mapping[Stored, list[str]], figures: Figures, notes: list[str], version: str) -> str:
-    """Return the page for some subsets of each result. `notes` are added to the first one's warnings."""
+def render(
+    results: Mapping[Stored, list[str]],
+    figures: Figures,
+    *,
+    notes: list[str],
+    outdated: Mapping[str, str],
+    version: str,
+) -> str:
+    """Return the page for some subsets of each result.
+
+    `notes` are added to the first one's warnings. `outdated` says, by key, why a result is not of the present cells.
+    """
     first = next(iter(results))
     return _TEMPLATES.get_template("report.html.jinja").render(
         title=f"Co-expression with {first.params['goi']}" if first.kind == slots.FIT else "Co-expression",
@@ -49,6 +60,7 @@ def render(results: Mapping[Stored, list[str]], figures: Figures, notes: list[st
             for stored, subsets in results.items()
             for subset in subsets
         ],
+        outdated=outdated,
         version=version,
     )
 
@@ -65,6 +77,7 @@ def _section(stored: Stored, subset: str, figures: list[tuple[Plot, Path]], note
     said = {"ok", *stored.table("summary", subset)["status"]}
     warnings = [*stored.table("warnings", subset)["message"], *stopped[~stopped.isin(said)], *notes]
     return _Section(
+        key=stored.key,
         heading=": ".join([stored.key] * (stored.kind != slots.FIT) + [subset] * (stored.subsets != ["all"])),
         verdict=verdict(stored, subset) if stored.kind == slots.FIT else None,
         sentences=sentences(stored, subset),

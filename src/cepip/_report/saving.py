@@ -3,11 +3,12 @@
 import os
 import platform
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import CepipWarning, InputError, check_number
@@ -66,12 +67,7 @@ def save(
     first = find_results(adata, key)[0]
     if subset is not None:
         first.pick(subset)
-    try:
-        first.check_same_cells()
-    except InputError:
-        notes = ["The cells have changed since the analysis. The text is of all of it; the plots show what is left."]
-        checks = False
-    if checks and first.kind == "fit":
+    if checks and first.kind == slots.FIT and not _why_outdated(first):
         adata = detached(adata)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them
@@ -96,21 +92,53 @@ def save_with(
         for stored in find_results(adata, key)
     }
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-    settings = {"settings": {stored.key: stored.params for stored in results}, "versions": versions}
+    outdated = {stored.key: reason for stored in results if (reason := _why_outdated(stored))}
+    settings = {
+        "settings": {stored.key: stored.params for stored in results},
+        "other_cells": outdated,
+        "versions": versions,
+    }
     with staged(folder, settings) as scratch:
-        names = Names(200)
-        write_tables({names(name): table for stored in results for name, table in tables_of(stored)}, scratch)
+        write_tables(_tables(results, outdated), scratch)
         plots = [
             (stored, plot)
             for stored, subsets in results.items()
+            if stored.key not in outdated  # a figure would mix the old result with the new cells
             for level in subsets
             for plot in sorted(plots_of(stored, level), key=lambda plot: plot.number)
         ]
         drawn = _draw(plots if figures else [], results, scratch, dpi)
-        (scratch / "00_report.html").write_text(render(results, drawn, notes or [], versions["cepip"]), "utf-8")
+        page = render(results, drawn, notes=notes or [], outdated=outdated, version=versions["cepip"])
+        (scratch / "00_report.html").write_text(page, "utf-8")
         for name, write in (extra_files or {}).items():
             write(scratch / name)
     return folder / "00_report.html"
+
+
+def _why_outdated(stored: Stored) -> str | None:
+    try:
+        stored.check_same_cells()
+    except InputError as error:
+        return f"The cells have changed since {stored.key!r} was computed. {error}"
+    return None
+
+
+def _tables(results: Iterable[Stored], outdated: Mapping[str, str]) -> dict[str, pd.DataFrame]:
+    """Return the tables by name, led by a list of those that were computed on other cells, if there are any."""
+    names, tables, marked = Names(200), {}, []
+    for stored in results:
+        try:
+            for label, table in tables_of(stored):
+                tables[name := names(label)] = table
+                if stored.key in outdated:
+                    marked.append((stored.key, name, outdated[stored.key]))
+        except InputError as error:
+            if stored.key not in outdated:
+                raise
+            marked.append((stored.key, None, f"Further tables are left out. {error}"))
+    if not marked:
+        return tables
+    return {names("other_cells"): pd.DataFrame(marked, columns=["result", "table", "warning"])} | tables
 
 
 def _draw(
