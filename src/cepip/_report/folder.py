@@ -1,18 +1,20 @@
 """Filling a folder all at once, without replacing anything that is not ours."""
 
-import hashlib
-import json
+import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from .._core.errors import InputError, listing
+from .manifest import MANIFEST, checksum, left_over, not_ours, recorded_files, write_manifest
+from .scratch import Scratch, scratch_in, sole_access
 
-MANIFEST = "01_settings.json"
-"""Has the settings, and the checksums by which a later save knows which files are ours."""
+REPORT, WORKBOOK = "00_report.html", "02_tables.xlsx"
 
 
 class Names:
@@ -31,67 +33,110 @@ class Names:
         return name
 
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def our_files(folder: Path) -> set[str]:
-    """Return the files that an earlier save wrote, and that nobody has changed since."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{str(folder)!r} is a file. Name a folder to save into.")
-    if not (folder / MANIFEST).exists():
-        return set()
+def check_folder(folder: str | os.PathLike[str], extra_files: Iterable[str] = ()) -> Path:
+    """Refuse a folder that a save, with these further files, could not go into. Returns it with `~` expanded."""
     try:
-        checksums = dict(json.loads((folder / MANIFEST).read_bytes())["cepip_files"])
-    except (ValueError, KeyError, TypeError, IsADirectoryError):
-        raise _not_ours(folder, [MANIFEST]) from None
-    listed = [path for path in folder.iterdir() if path.name in checksums and path.is_file() and not path.is_symlink()]
-    return {MANIFEST, *(path.name for path in listed if _checksum(path) == checksums[path.name])}
+        path = Path(folder).expanduser()
+        missing = _missing_folders(real := path.resolve())
+        nearest = missing[-1].parent if missing else real
+        if not nearest.is_dir():
+            raise InputError(f"{str(nearest)!r} is a file. Name a folder to save into.")
+        if missing:
+            _try_to_make(nearest, real.relative_to(nearest))
+            return path
+        with scratch_in(real), sole_access(real):
+            _check_ours(real, [REPORT, MANIFEST, WORKBOOK, *extra_files], recorded_files(real))
+    except _Conflict as conflict:
+        raise InputError(
+            f"Cannot save into {os.fspath(folder)!r}: {conflict}. Move it, or use another folder."
+        ) from None
+    except (OSError, RuntimeError) as error:  # the latter for an unknown `~user`, or a loop of links
+        raise InputError(f"Cannot save into {os.fspath(folder)!r}: {_cause(error)}. Use another folder.") from error
+    return path
 
 
-def _not_ours(folder: Path, names: list[str]) -> InputError:
-    return InputError(
-        f"{listing(names, 3)} in {str(folder)!r} would be replaced, but cepip did not write it, or it has been "
-        "changed since. Move it, or save into another folder."
-    )
+our_files = check_folder
+
+
+def last_save(folder: Path) -> str:
+    """Return what identifies the save that a folder holds now. It is empty if there is none."""
+    return checksum(folder / MANIFEST) or ""
 
 
 @contextmanager
-def staged(folder: Path, settings: dict[str, Any]) -> Iterator[Path]:
-    """Yield a scratch folder. Its files replace those of an earlier save only once all are written."""
-    ours = our_files(folder)
-    is_new = not folder.exists()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder.parent if is_new else folder, prefix=".cepip-") as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
-        yield new
-        checksums = {path.name: _checksum(path) for path in sorted(new.iterdir())}
-        manifest = json.dumps(settings | {"cepip_files": checksums}, indent=1, ensure_ascii=False)
-        (new / MANIFEST).write_text(manifest, "utf-8")
-        if is_new:
-            new.rename(folder)
-            return
-        if foreign := [
-            name
-            for name in checksums
-            if name not in ours and ((folder / name).exists() or (folder / name).is_symlink())
-        ]:
-            raise _not_ours(folder, foreign)
-        old.mkdir()
-        _move_all(
-            [(folder / name, old / name) for name in ours] + [(path, folder / path.name) for path in new.iterdir()]
+def staged(folder: Path, settings: Mapping[str, Any], replaces: str | None = None) -> Iterator[Path]:
+    """Yield a scratch folder, whose files go into `folder` once all are written, or else into a visible subfolder.
+
+    `replaces` is the folder's `last_save` when the work began; by default, now. Any save since then is left in place.
+    """
+    folder = folder.resolve()
+    replaces = last_save(folder) if replaces is None else replaces
+    with _made(folder), scratch_in(folder) as scratch:
+        yield scratch.new
+        with sole_access(folder):
+            write_manifest(scratch.new, settings, left_over(folder, scratch.new))
+            try:
+                _swap(scratch, replaces)
+            except (_Conflict, OSError) as error:
+                raise InputError(
+                    f"Cannot save into {str(folder)!r}: {_cause(error)}. "
+                    f"The new results are kept in {str(scratch.keep())!r}."
+                ) from error
+            finally:
+                scratch.undo()  # after Ctrl-C, before another run can look
+
+
+class _Conflict(Exception):
+    """The folder holds something that a save may not replace."""
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).rstrip(".")
+
+
+def _check_ours(folder: Path, names: Iterable[str], recorded: Mapping[str, str]) -> None:
+    if foreign := not_ours(folder, names, recorded):
+        raise _Conflict(
+            f"{listing(foreign, 3)} would be replaced, but cepip did not write it, or it has been changed since"
         )
 
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    done = []
+def _swap(scratch: Scratch, replaces: str) -> None:
+    # The report goes out first and comes in last, so it is never there without its files.
+    names = sorted(path.name for path in scratch.new.iterdir() if path.name != MANIFEST)
+    recorded = recorded_files(scratch.folder)
+    if recorded.get(MANIFEST, replaces) != replaces:
+        raise _Conflict("another run has saved there in the meantime")
+    _check_ours(scratch.folder, [MANIFEST, *names], recorded)
+    scratch.set_aside(names)
+    _check_ours(scratch.old, names, recorded)  # again, now that no edit can reach them
+    _check_ours(scratch.folder, [MANIFEST], recorded)
+    scratch.move_in(names[::-1])
+
+
+def _missing_folders(folder: Path) -> list[Path]:
+    """Return the folder and its parents as far as they do not exist, innermost first."""
+    return list(takewhile(lambda path: path != path.parent and not path.exists(), [folder, *folder.parents]))
+
+
+def _try_to_make(parent: Path, below: Path) -> None:
+    """Try it under another name, since removing the real folder could pull it from under another run."""
+    trial = parent / f".cepip-trial-{secrets.token_hex(6)}"
+    trial.mkdir()
     try:
-        for source, target in moves:
-            source.rename(target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            target.rename(source)
-        raise
+        (trial / below).mkdir(parents=True)
+    finally:
+        shutil.rmtree(trial)
+
+
+@contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    """Make a folder and its parents, and afterwards remove those of them that have stayed empty."""
+    missing = _missing_folders(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for path in missing:
+                path.rmdir()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xlsxwriter
 
-from .folder import Names
+from .folder import WORKBOOK, Names
 
 _MAX_CELL_ROWS = 5000
 _MAX_VALUES = 2_000_000
@@ -20,7 +20,7 @@ _MAX_EXACT_INTEGER = 10**15 - 1  # a spreadsheet keeps 15 digits
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
     """Write the tables in order."""
     sheets, files = Names(31), Names(60)
-    with xlsxwriter.Workbook(folder / "02_tables.xlsx", {"constant_memory": True}) as workbook:
+    with xlsxwriter.Workbook(folder / WORKBOOK, {"constant_memory": True}) as workbook:
         bold = workbook.add_format({"bold": True})
         for name, table in tables.items():
             if _fits_a_sheet(name, table):
