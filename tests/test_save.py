@@ -147,7 +147,16 @@ def test_only_our_own_files_are_replaced(analysed, tmp_path, monkeypatch):
         patch.setattr(workbook, "_MAX_CELL_ROWS", 100)
         cepip.save(analysed, tmp_path, **QUICK)
     cepip.save(analysed, tmp_path, **QUICK)
-    assert set(contents(tmp_path)) == {"00_report.html", "01_settings.json", "02_tables.xlsx", "notes.txt"}
+    assert set(contents(tmp_path)) == {
+        "00_report.html",
+        "01_settings.json",
+        "02_tables.xlsx",
+        "03_cells.csv",
+        "notes.txt",
+    }
+    assert "not part of this result.</p>\n<ul><li>03_cells.csv</li></ul>" in (tmp_path / "00_report.html").read_text(
+        "utf-8"
+    )
     for name in ("02_tables.xlsx", "01_settings.json"):
         (tmp_path / name).write_text("edited")
         before = contents(tmp_path)
@@ -164,6 +173,28 @@ def test_a_failure_leaves_the_folder_as_it_was(analysed, tmp_path, monkeypatch):
         with pytest.raises(ZeroDivisionError):
             cepip.save(analysed, folder, **QUICK)
         assert contents(tmp_path) == before
+
+
+def test_the_home_folder_is_expanded(analysed, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    report = cepip.save(analysed, "~/results", **QUICK)
+    assert report == tmp_path / "results" / "00_report.html"
+    assert "earlier save" not in report.read_text("utf-8")
+
+
+def test_the_folder_is_checked_before_the_checks(analysed, tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "run_cheap_checks", lambda *_: 1 / 0)
+    (tmp_path / "file").touch()
+    with pytest.raises(cepip.InputError, match="is a file"):
+        cepip.save(analysed, tmp_path / "file" / "out")
+
+
+def test_a_save_that_finishes_during_the_checks_wins(analysed, tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "run_cheap_checks", lambda *_: [cepip.save(analysed, tmp_path, **QUICK).name])
+    with pytest.raises(cepip.InputError, match="another run"):
+        cepip.save(analysed, tmp_path, figures=False)
+    assert len(list(tmp_path.rglob("00_report.html"))) == 2
 
 
 def test_cscore_alone_can_be_saved(toy, tmp_path):
@@ -228,6 +259,18 @@ def test_a_mistake_is_one_line(command, tmp_path, capsys, options, message):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "out").exists()
+
+
+def test_the_annotated_file_outlasts_a_save_and_stays_ours(command, analysed, tmp_path):
+    run, annotated = [*command, "--goi", "GOI", "--no-checks"], tmp_path / "out" / "05_annotated.h5ad"
+    assert main(run) == 0
+    before = annotated.read_bytes()
+    report = cepip.save(analysed, tmp_path / "out", **QUICK)
+    assert annotated.read_bytes() == before
+    assert annotated.name in report.read_text("utf-8")
+    assert main([*run, "--kappa", "0.4"]) == 0
+    assert annotated.read_bytes() != before
+    assert annotated.name not in report.read_text("utf-8")
 
 
 def test_a_file_that_is_not_h5ad(command, tmp_path, capsys):

@@ -45,11 +45,13 @@ def render(
     *,
     notes: list[str],
     outdated: Mapping[str, str],
+    left_over: list[str],
     version: str,
 ) -> str:
     """Return the page for some subsets of each result.
 
     `notes` are added to the first one's warnings. `outdated` says, by key, why a result is not of the present cells.
+    `left_over` are the files of earlier saves that stay in the folder.
     """
     first = next(iter(results))
     return _TEMPLATES.get_template("report.html.jinja").render(
@@ -61,6 +63,7 @@ def render(
             for subset in subsets
         ],
         outdated=outdated,
+        left_over=left_over,
         version=version,
     )
 

@@ -18,7 +18,8 @@ from .._store.stored import Stored
 from .._store.write import detached
 from .checks import run_cheap_checks
 from .contents import Plot, find_results, plots_of, tables_of
-from .folder import Names, our_files, staged
+from .folder import REPORT, Names, check_folder, last_save, staged
+from .manifest import left_over
 from .page import render
 from .workbook import write_tables
 
@@ -26,7 +27,7 @@ _PACKAGES = ("cepip", "anndata", "numpy", "scipy", "pandas", "numba", "matplotli
 
 
 @documented(
-    folder="The folder, which is made if need be. An earlier save in it is replaced; other files never are.",
+    folder="The folder, which is made if need be. Only the unedited files of an earlier save are ever replaced.",
     key="The analysis to save. Any screens, scans and CS-CORE results are always saved with it.",
     subset="Draw and report only this level of `groupby`. The tables have all levels.",
     checks="Run the cheap checks of trust for the report, if they have not run: `controls`, `bend` and, up to 50,000\n"
@@ -61,8 +62,9 @@ def save(
     ...     cepip.save(adata, folder).name
     '00_report.html'
     """
+    folder = check_folder(folder)
+    replaces = last_save(folder)
     check_number("dpi", dpi, 20, 1200)
-    our_files(Path(folder))
     notes: list[str] = []
     first = find_results(adata, key)[0]
     if subset is not None:
@@ -72,7 +74,7 @@ def save(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them
             notes = run_cheap_checks(adata, key, n_jobs)
-    return save_with(adata, Path(folder), key=key, subset=subset, figures=figures, dpi=dpi, notes=notes)
+    return save_with(adata, folder, key=key, subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces)
 
 
 def save_with(
@@ -85,8 +87,12 @@ def save_with(
     dpi: int = 130,
     notes: list[str] | None = None,
     extra_files: Mapping[str, Callable[[Path], object]] | None = None,
+    replaces: str | None = None,
 ) -> Path:
-    """Save what is stored, with notes for the report, and further files that the given functions write."""
+    """Save what is stored, with notes for the report, and further files that the given functions write.
+
+    `replaces` is the folder's `last_save` from before the analysis.
+    """
     results = {
         stored: [str(subset)] if str(subset) in stored.subsets and subset is not None else stored.subsets
         for stored in find_results(adata, key)
@@ -98,7 +104,7 @@ def save_with(
         "other_cells": outdated,
         "versions": versions,
     }
-    with staged(folder, settings) as scratch:
+    with staged(folder, settings, replaces) as scratch:
         write_tables(_tables(results, outdated), scratch)
         plots = [
             (stored, plot)
@@ -108,11 +114,14 @@ def save_with(
             for plot in sorted(plots_of(stored, level), key=lambda plot: plot.number)
         ]
         drawn = _draw(plots if figures else [], results, scratch, dpi)
-        page = render(results, drawn, notes=notes or [], outdated=outdated, version=versions["cepip"])
-        (scratch / "00_report.html").write_text(page, "utf-8")
         for name, write in (extra_files or {}).items():
             write(scratch / name)
-    return folder / "00_report.html"
+        earlier = [name for name in left_over(folder, scratch) if name != REPORT]
+        page = render(
+            results, drawn, notes=notes or [], outdated=outdated, left_over=earlier, version=versions["cepip"]
+        )
+        (scratch / REPORT).write_text(page, "utf-8")
+    return folder / REPORT
 
 
 def _why_outdated(stored: Stored) -> str | None:
