@@ -144,7 +144,7 @@ def _tables(results: Iterable[Stored], outdated: Mapping[str, str]) -> dict[str,
         except InputError as error:
             if stored.key not in outdated:
                 raise
-            marked.append((stored.key, None, f"Further tables are left out. {error}"))
+            marked.append((stored.key, "", f"Further tables are left out. {error}"))
     if not marked:
         return tables
     return {names("other_cells"): pd.DataFrame(marked, columns=["result", "table", "warning"])} | tables

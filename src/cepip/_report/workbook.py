@@ -53,7 +53,7 @@ def _is_long_integer(value: object) -> bool:
 def _for_a_sheet(column: pd.Series) -> list[Any]:
     """Return the values, with None for missing ones. If any would lose digits, all become text."""
     # Straight to objects: an array of integers with a gap would be one of floats.
-    values = column.astype(object).to_numpy(na_value=None).tolist()
+    values = np.where(column.isna(), np.array(None), column.astype(object)).tolist()
     if column.dtype.kind != "f" and any(map(_is_long_integer, values)):
         return [None if value is None else str(value) for value in values]
     return values
