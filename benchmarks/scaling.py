@@ -6,10 +6,11 @@ from io import BytesIO
 
 import matplotlib.pyplot as plt
 import numpy as np
-from cepip._core.steps.run import Run, advance
-from cepip.tl._settings import method_steps, step_names
 
 import cepip
+from cepip._pipeline.start import later_steps
+from cepip._pipeline.step import Cells, Run, advance
+from cepip._pipeline.steps.fit import FitStep
 
 
 def run(adata, **options):
@@ -43,10 +44,10 @@ for n_cells, seeds in ((13_000, 5), (130_000, 5), (1_300_000, 2)):
 adata = atlas_like(100_000, 20)
 adata.obs["level"] = np.arange(adata.n_obs) % 100
 arrays = [
-    {"x": part["x"].to_numpy(), "y": part["y"].to_numpy(), "donor": part["donor"].to_numpy(int)}
+    Cells(part["x"].to_numpy(), part["y"].to_numpy(), part["donor"].to_numpy(int))
     for _, part in adata.obs.groupby("level")
 ]
-steps = method_steps({}, step_names(skcs=True, cmrf=True))
-plain = seconds(lambda: [advance(Run(dict(cells)), steps, n_threads=1) for cells in arrays])
+steps = [FitStep(), *(step() for step in later_steps(skcs=True, cmrf=True))]
+plain = seconds(lambda: [advance(Run(cells, steps[0], cells.y), steps, n_threads=1) for cells in arrays])
 grouped = seconds(run(adata, groupby="level"))
 report("100 levels of 1,000 cells", f"{grouped:.2f} s, {grouped / plain:.2f}x the same on arrays")

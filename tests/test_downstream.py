@@ -103,8 +103,9 @@ def test_fold_changes_undo_the_base_of_the_log(analysed):
     natural = cepip.get.deg(cepip.tl.deg(analysed, copy=True))
     analysed.X = analysed.X.astype(float) / np.log(2)
     analysed.uns["log1p"] = {"base": 2}
-    with pytest.warns(cepip.CepipWarning, match="changed since the fit"):
+    with refused(analysed, "not those that the fit read.*use_raw=False"):
         cepip.tl.deg(analysed)
+    cepip.tl.deg(analysed, use_raw=False)
     assert_same_table(cepip.get.deg(analysed), natural)
 
 

@@ -206,7 +206,8 @@ def test_odd_shapes_end_in_a_result_or_a_status(seed):
 def test_a_view_spares_its_parent(analysed):
     before = analysed.copy()
     view = analysed[:1000]
-    run(view, ip_k=5)
+    with pytest.warns(ad.ImplicitModificationWarning, match="view"):
+        run(view, ip_k=5)
     assert cepip.get.summary(view)["n_cells"][0] == 1000
     assert_same_analysis(analysed, before)
     assert analysed.uns["cepip"]["params"] == before.uns["cepip"]["params"]

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-from cepip._core.smooth.normality import shapiro_p, welch_greater
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, stats
 
@@ -13,9 +12,9 @@ from cepip._core.donors import Donors
 from cepip._core.ranks import dependence
 from cepip._core.ranks.columns import centred_ranks, rank_sums
 from cepip._core.ranks.concordance import concordance, kendall_with
-from cepip._core.ranks.order import adjust_fdr, normal_p, rank, rank_sum_greater, signed_ranks, stable_order
+from cepip._core.ranks.order import adjust_fdr, normal_p, rank, signed_ranks, stable_order
 from cepip._core.rsample import sample
-from cepip._core.smooth.explanatory import top_cells
+from cepip._core.smooth.explanatory import top_share
 from cepip._core.smooth.smoother import Model, fit_thin_plate
 
 from support import DATA
@@ -63,29 +62,21 @@ def test_nothing_overflows_on_many_tied_cells():
 def test_rank_tests_agree_with_scipy(seed):
     x, y = tied_pair(seed)
     assert_array_equal(stable_order(x), np.argsort(x, kind="stable"))
-    assert rank_sum_greater(x, y[:40]) == pytest.approx(stats.mannwhitneyu(x, y[:40], alternative="greater").pvalue)
     ranks = signed_ranks(np.stack([x, y]))
     expected = [stats.wilcoxon(row, correction=True, method="approx").pvalue for row in (x, y)]
     assert_allclose(normal_p(ranks.excess, ranks.variance, two_sided=True), expected)
 
 
-@pytest.mark.parametrize("n", [3, 4, 5, 6, 11, 12, 50, 700, 5000])
-def test_tests_of_means_and_normality_agree_with_scipy(n):
-    rng = np.random.default_rng(n)
-    for values in (rng.normal(size=n), rng.standard_t(12, n), rng.gamma(30, size=n)):
-        assert shapiro_p(values) == pytest.approx(stats.shapiro(values).pvalue, rel=1e-4)
-        other = rng.normal(values.mean(), 2, 9)
-        expected = stats.ttest_ind(values, other, equal_var=False, alternative="greater").pvalue
-        assert welch_greater(values, other) == pytest.approx(expected)
-    p = rng.random(n).round(2)
-    assert_allclose(adjust_fdr(np.append(p, np.nan)), [*stats.false_discovery_control(p), np.nan])
+def test_the_fdr_leaves_out_missing_values():
+    assert_allclose(adjust_fdr(np.array([0.04, np.nan, 0.01, 0.9])), [0.06, np.nan, 0.03, 0.9])
+    assert adjust_fdr(np.empty(0)).size == 0
 
 
 def test_top_cells_break_ties_by_cell_order():
     ep = np.array([0.5, 0.9, 0.5, 0.5, 0.1])
-    assert top_cells(ep, 0.6).tolist() == [True, True, True, False, False]
-    assert top_cells(ep, 0.5).sum() == 2  # half to even
-    assert (top_cells(ep, -1).sum(), top_cells(ep, -1, at_least=0).sum()) == (1, 0)
+    assert top_share(ep, 0.6).select(ep).tolist() == [True, True, True, False, False]
+    assert top_share(ep, 0.5).select(ep).sum() == 2  # half to even
+    assert (top_share(ep, -1).select(ep).sum(), top_share(ep, -1, at_least=0).select(ep).sum()) == (1, 0)
 
 
 def test_the_composite_ignores_the_order_of_partners():

@@ -59,7 +59,10 @@ def test_fit(name):
     assert_allclose(adata.obsm["cepip"]["fitted"], cells["fitted"], atol=5e-5, rtol=0)
     assert_array_equal(adata.obs["cepip_trep"], cells["trep"])
     assert_allclose(
-        explanatory_power(cells["y"].to_numpy(), cells["fitted"].to_numpy()), cells["ep"], rtol=1e-6, atol=1e-6
+        explanatory_power(cells["y"].to_numpy(), cells["fitted"].to_numpy(), cells["y"].mean()),
+        cells["ep"],
+        rtol=1e-6,
+        atol=1e-6,
     )
 
 
@@ -141,7 +144,7 @@ def test_donor_shares(name):
 @pytest.mark.parametrize("name", sorted(FALLING))
 def test_a_falling_relation_has_no_ip_until_it_is_negated(name):
     adata, summary, cells, _ = run(name)
-    assert 'direction="negative"' in summary["status"]
+    assert "direction='negative'" in summary["status"]
     assert "cepip_ip_side" not in adata.obs
     with quietly():
         negated = cepip.tl.cepip(adata, "x", "y", donor_key="donor", direction="negative", cmrf=False, copy=True)

@@ -121,4 +121,4 @@ def test_the_verdict_is_the_same_everywhere(toy, tmp_path, capsys, caplog):
     assert caplog.messages[-1] == summary["verdict"] == summary["controls_verdict"]
     assert main(["run", str(tmp_path / "data.h5ad"), *options]) == 0
     assert capsys.readouterr().out.splitlines()[0] == summary["verdict"]
-    assert summary["verdict"].replace("'", "&#x27;") in (tmp_path / "out" / "00_report.html").read_text("utf-8")
+    assert summary["verdict"] in (tmp_path / "out" / "00_report.html").read_text("utf-8")

@@ -67,7 +67,7 @@ def test_inputs_that_changed_since_the_fit_are_refused(toy):
     with refused(toy, "values in `.X` are not those"):
         cepip.tl.controls(toy)
     toy.obs["age"] = toy.obs["pathology"]
-    with refused(toy, "covariates 'age' have changed"):
+    with refused(toy, "values of 'age' have changed"):
         cepip.tl.stability(toy)
     toy.obs["donor"] = toy.obs["donor"].to_numpy()[::-1]
     with refused(toy, "donors in .* have changed"):
@@ -114,8 +114,8 @@ def test_labels_are_read_by_name_after_subsetting(analysed):
     high = analysed[analysed.obs["cepip_group"] == "PostIP"]
     assert set(cepip.get.cells(high)["group"]) == {"PostIP"}
     analysed.obs["cepip_group"] = analysed.obs["cepip_group"].cat.rename_categories({"PostIP": "high"})
-    with refused(analysed, "labels of `cepip_group` were changed"):
-        cepip.tl.donor_shares(analysed)
+    cepip.tl.donor_shares(analysed)
+    assert cepip.get.donor_shares(analysed)["n_PostIP"].sum() == (analysed.obs["cepip_group"] == "high").sum()
 
 
 def test_keys_do_not_touch_each_other(analysed):
@@ -142,7 +142,7 @@ def test_scanpy_draws_the_columns_in_our_colours(toy):
 def test_the_log_has_a_summary(toy, caplog):
     with caplog.at_level(logging.INFO, "cepip"):
         cepip.tl.cepip(toy, "GOI", donor_key="donor")
-    assert "partners of GOI: MOD" in caplog.text
+    assert "variation in the mean of MOD" in caplog.text
     assert f"Module of {toy.obs['cepip_in_module'].sum():,} cells" in caplog.text
 
 

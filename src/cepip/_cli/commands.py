@@ -1,7 +1,7 @@
 """What the commands do. Each returns the exit status."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from .._read.donor_table import read_donor_table
 from .._read.expression import Expression
 from .._report import save_with
 from .._report.checks import run_cheap_checks
-from .._report.folder import our_files
+from .._report.folder import check_folder, last_save
 from .._report.prose import verdict
 from .._store.stored import Stored
 from .files import read_file, write_file
@@ -37,7 +37,7 @@ matplotlib.use("agg")
 
 def demo(options: Namespace) -> int:
     """Analyse scanpy's bundled PBMCs, or the toy."""
-    our_files(options.out)
+    replaces = _open_folder(options)
     if options.toy:
         adata = datasets.toy()
         tl.cepip(adata, "GOI", donor_key="donor")
@@ -49,12 +49,13 @@ def demo(options: Namespace) -> int:
 
         adata = scanpy.datasets.pbmc68k_reduced()
         tl.cepip(adata, "HLA-DRA", use_raw=True, expressed_only=True)
-    return _report(adata, options, run_cheap_checks(adata, "cepip", None))
+    return _report(adata, options, replaces, run_cheap_checks(adata, "cepip", None))
 
 
 def run(options: Namespace) -> int:
     """Analyse a file."""
     _check_before_work(options)
+    replaces = _open_folder(options, [_ANNOTATED] * options.h5ad)
     table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"])
     adata = read_file(options.data, backed=options.backed)
     if options.normalize:
@@ -79,7 +80,9 @@ def run(options: Namespace) -> int:
     if options.deg:
         tl.deg(adata, unit=options.deg, n_jobs=options.n_jobs)
     notes = run_cheap_checks(adata, "cepip", options.n_jobs) if options.checks else []
-    return _report(adata, options, notes, {_ANNOTATED: lambda path: write_file(adata, path)} if options.h5ad else {})
+    return _report(
+        adata, options, replaces, notes, {_ANNOTATED: lambda path: write_file(adata, path)} if options.h5ad else {}
+    )
 
 
 def _analyse(adata: anndata.AnnData, options: Namespace) -> None:
@@ -133,8 +136,7 @@ def _given(value: T | None, default: T) -> T:
 
 
 def _check_before_work(options: Namespace) -> None:
-    our_files(options.out)
-    if options.data.resolve() == (options.out / _ANNOTATED).resolve():
+    if options.data.resolve() == (options.out.expanduser() / _ANNOTATED).resolve():
         raise InputError("The results would replace the input file. Choose another --out.")
     if (options.outcomes or options.deg == "donor") and not options.donor_key:
         raise InputError("--outcomes and --deg donor need --donor-key.")
@@ -144,13 +146,20 @@ def _check_before_work(options: Namespace) -> None:
         raise InputError("--normalize works on .X or a layer in memory. Leave out --backed and --use-raw.")
 
 
+def _open_folder(options: Namespace, extra_files: Sequence[str] = ()) -> str:
+    """Check the folder before any work, and note which save it holds."""
+    options.out = check_folder(options.out, extra_files)
+    return last_save(options.out)
+
+
 def _report(
     adata: anndata.AnnData,
     options: Namespace,
+    replaces: str,
     notes: list[str],
     files: dict[str, Callable[[Path], object]] | None = None,
 ) -> int:
-    path = save_with(adata, options.out, figures=options.figures, notes=notes, extra_files=files)
+    path = save_with(adata, options.out, figures=options.figures, notes=notes, extra_files=files, replaces=replaces)
     stored = Stored(adata, "cepip")
     for subset in stored.subsets:
         print(f"{subset}: " * (stored.params["groupby"] is not None) + one_line(verdict(stored, subset)))
@@ -162,7 +171,7 @@ def reproduce(options: Namespace) -> int:
     """Rerun a published analysis. The status is 1 if a value differs for no known reason."""
     from .._reproduce import compare, output, prostate, seaad
 
-    our_files(options.out)
+    _open_folder(options)
     if options.study == "seaad":
         check = seaad.reproduce_seaad(options.data, options.out, deg=options.deg, figures=options.figures)
         failing = [compare.DIFFERENT]

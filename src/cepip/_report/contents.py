@@ -93,5 +93,10 @@ def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
 def _unadjusted(stored: Stored) -> str | None:
     others = (Stored(stored.adata, key, "cscore") for key in result_keys(stored.adata, "cscore"))
     return next(
-        (other.key for other in others if not other.params["covariates"] and other.subsets == stored.subsets), None
+        (
+            other.key
+            for other in others
+            if not other.params["covariates"] and other.subsets == stored.subsets and other.is_of_these_cells()
+        ),
+        None,
     )

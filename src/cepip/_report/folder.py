@@ -55,9 +55,6 @@ def check_folder(folder: str | os.PathLike[str], extra_files: Iterable[str] = ()
     return path
 
 
-our_files = check_folder
-
-
 def last_save(folder: Path) -> str:
     """Return what identifies the save that a folder holds now. It is empty if there is none."""
     return checksum(folder / MANIFEST) or ""

@@ -40,6 +40,8 @@ def recorded_files(folder: Path) -> dict[str, str]:
         return {}
     try:
         content = dict(json.loads((folder / MANIFEST).read_bytes()))
+        if content.keys() <= {"settings", "versions", "statuses", "cepip_files"}:  # release 0.1.0 did not sign it
+            return dict(content["cepip_files"]) | {MANIFEST: own}
         if content.pop("checksum") != hashlib.sha256(_as_json(content)).hexdigest():
             return {}
     except (ValueError, KeyError, TypeError):

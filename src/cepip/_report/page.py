@@ -55,7 +55,7 @@ def render(
     """
     first = next(iter(results))
     return _TEMPLATES.get_template("report.html.jinja").render(
-        title=f"Co-expression with {first.params['goi']}" if first.kind == slots.FIT else "Co-expression",
+        title=f"Co-expression with {first.params['goi']}" if first.kind == "fit" else "Co-expression",
         verdicts=_verdicts(first, results[first]),
         sections=[
             _section(stored, subset, figures[stored.key], notes if stored is first else [])
@@ -69,7 +69,7 @@ def render(
 
 
 def _verdicts(stored: Stored, subsets: list[str]) -> pd.DataFrame | None:
-    if stored.kind != slots.FIT or len(subsets) < 2:
+    if stored.kind != "fit" or len(subsets) < 2:
         return None
     rows = [(subset, verdict(stored, subset)) for subset in subsets]
     return pd.DataFrame(rows, columns=[stored.params["groupby"], "verdict"])
@@ -81,8 +81,8 @@ def _section(stored: Stored, subset: str, figures: list[tuple[Plot, Path]], note
     warnings = [*stored.table("warnings", subset)["message"], *stopped[~stopped.isin(said)], *notes]
     return _Section(
         key=stored.key,
-        heading=": ".join([stored.key] * (stored.kind != slots.FIT) + [subset] * (stored.subsets != ["all"])),
-        verdict=verdict(stored, subset) if stored.kind == slots.FIT else None,
+        heading=": ".join([stored.key] * (stored.kind != "fit") + [subset] * (stored.subsets != ["all"])),
+        verdict=verdict(stored, subset) if stored.kind == "fit" else None,
         sentences=sentences(stored, subset),
         warnings=list(dict.fromkeys(warnings)),
         tables=[stored.table(name, subset)[columns].head(30) for name, columns in _SHOWN.items() if stored.has(name)],

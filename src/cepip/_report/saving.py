@@ -69,7 +69,7 @@ def save(
     first = find_results(adata, key)[0]
     if subset is not None:
         first.pick(subset)
-    if checks and first.kind == slots.FIT and not _why_outdated(first):
+    if checks and first.kind == "fit" and not _why_outdated(first):
         adata = detached(adata)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them

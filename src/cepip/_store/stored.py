@@ -279,9 +279,13 @@ class Stored:
         """Whether an input's checksum is still the one that was stored."""
         return part in self.checksums and checksum.agree(self.checksums[part], found)
 
+    def is_of_these_cells(self) -> bool:
+        """Whether the object still has the cells that the result was computed on, in their order."""
+        return self.adata.n_obs == self.entry["n_obs"] and self.is_unchanged("cells", self.cells_checksum())
+
     def check_same_cells(self) -> None:
         """Refuse to go on from a result that was computed on other cells."""
-        if self.adata.n_obs != self.entry["n_obs"] or not self.is_unchanged("cells", self.cells_checksum()):
+        if not self.is_of_these_cells():
             raise InputError(
                 f"The result {self.key!r} was computed on other cells: the object has since been subsetted, "
                 f"reordered or concatenated. Rerun {self._start} on it first."
