@@ -19,7 +19,7 @@ napoleon_custom_sections = [
     *((heading, "params_style") for heading in METHOD_SECTIONS.values()),
 ]
 myst_enable_extensions = ["dollarmath", "deflist"]
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 nb_execution_mode = "force"
 nb_execution_timeout = 300
 nb_execution_in_temp = True

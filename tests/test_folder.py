@@ -1,5 +1,6 @@
 """Filling a folder, with the user, other runs and killed runs in the way."""
 
+import hashlib
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import cepip
 from cepip import InputError
 from cepip._report.folder import REPORT, WORKBOOK, check_folder, staged
 from cepip._report.manifest import MANIFEST
@@ -142,6 +144,7 @@ def test_of_two_interleaved_runs_the_first_to_finish_wins(any_out):
 # Writes its files, says so, and finishes once its input is closed.
 RUN = f"""
 import sys
+import cepip
 from cepip._report.folder import check_folder, staged
 with staged(check_folder(sys.argv[1]), {{"run": sys.argv[2]}}) as scratch:
     for name in {NAMES}:
@@ -304,3 +307,10 @@ def test_files_and_folders_get_ordinary_permissions(out, tmp_path, request, umas
         save(out, "slow", meanwhile=meanwhile)
     for path in (out, *out.rglob("*")):
         assert rights(path) == rights(tmp_path / ("folder" if path.is_dir() else "file"))
+
+
+def test_a_folder_that_the_first_release_saved_is_ours(analysed, tmp_path):
+    (tmp_path / "00_report.html").write_text("old")
+    files = {"00_report.html": hashlib.sha256(b"old").hexdigest()}
+    (tmp_path / "01_settings.json").write_text(json.dumps({"settings": {}, "versions": {}, "cepip_files": files}))
+    assert cepip.save(analysed, tmp_path, figures=False, checks=False).read_text("utf-8") != "old"

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import anndata as ad
@@ -182,8 +183,7 @@ def test_degenerate_values(x, y, message):
         cepip.tl.cepip(adata, "x", "y")
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_odd_shapes_end_in_a_result_or_a_status(seed):
+def analyse_odd_shape(seed):
     rng = np.random.default_rng(seed)
     n = int(rng.choice([12, 40, 300]))
     x = [rng.standard_cauchy(n), rng.poisson(2, n), rng.normal(size=n) * (rng.random(n) < 0.5), rng.lognormal(0, 3, n)][
@@ -199,8 +199,24 @@ def test_odd_shapes_end_in_a_result_or_a_status(seed):
             tool(adata)
         cepip.tl.bend(adata, n_resamples=19)
         cepip.tl.stability(adata, n_resamples=3)
-    summary = cepip.get.summary(adata).iloc[0]
-    assert summary["status"] != "ok" or np.isfinite(summary[["de", "ip_x", "iprs", "n_module"]].astype(float)).all()
+    return adata
+
+
+def test_odd_shapes_end_in_a_whole_result_or_a_reason():
+    endings = Counter()
+    for adata in map(analyse_odd_shape, range(40)):
+        summary, statuses = cepip.get.summary(adata).iloc[0], adata.uns["cepip"]["status"].set_index("step")
+        method = statuses.loc[["fit", "inflection_point", "skcs", "band", "cmrf", "validate"]]
+        stopped = method[method["code"] != "ok"]
+        endings[stopped.index[0] if len(stopped) else "ok"] += 1
+        assert summary["status"] == [*stopped["status"], "ok"][0]
+        assert ("cepip_group" in adata.obs) == (statuses.loc["cmrf", "code"] == "ok")
+        if stopped.empty:
+            assert np.isfinite(summary[["de", "ip_x", "iprs"]].astype(float)).all()
+            assert adata.obs["cepip_group"].isin(["PreIP", "PostIP"]).sum() == summary["n_module"]
+            assert cepip.get.donor_shares(adata).filter(regex="^n_[PN]").to_numpy().sum() == adata.n_obs
+    assert endings["ok"] >= 5
+    assert {"fit", "inflection_point", "band"} <= endings.keys()
 
 
 def test_a_view_spares_its_parent(analysed):

@@ -4,12 +4,15 @@ import ast
 import inspect
 import subprocess
 import sys
+import typing
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import cepip
+from cepip._docs import documented
+from cepip._pipeline.step import STEPS
 
 ROOT = Path(cepip.__file__).parent
 PUBLIC = [
@@ -59,8 +62,39 @@ def test_imports_go_one_way(layer):
 def test_signatures_and_docstrings(function):
     parameters = inspect.signature(function).parameters.values()
     assert sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in parameters) <= 3
-    assert all(f"\n{parameter.name}\n    " in function.__doc__ for parameter in parameters)
     assert ">>> " in function.__doc__
+    hints = typing.get_type_hints(function)
+    assert set(hints) == {"return", *(parameter.name for parameter in parameters)}
+    texts = [parameter for parameter in parameters if isinstance(parameter.default, str)]
+    assert [text.name for text in texts if hints[text.name] is str and "key" not in text.name] == []
+
+
+def test_descriptions_and_signatures_must_match():
+    def tool(adata, size):
+        """Do something."""
+
+    with pytest.raises(KeyError, match="size"):
+        documented()(tool)
+    with pytest.raises(KeyError, match="sise"):
+        documented(size="The size.", sise="A description that no argument has.")(tool)
+
+
+@pytest.mark.parametrize("package", ["tl", "get", "pl"])
+def test_the_public_packages_hold_public_functions_only(package):
+    trees = [ast.parse(path.read_text("utf-8")) for path in (ROOT / package).glob("*.py")]
+    defined = [node.name for tree in trees for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    assert sorted(defined) == getattr(cepip, package).__all__
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_steps_declaration_names_what_exists(name):
+    step = STEPS[name]
+    assert name in cepip.tl.__all__
+    assert set(step.getters) <= set(cepip.get.__all__)
+    assert {figure.plot for figure in step.figures} <= set(cepip.pl.__all__)
+    assert set(step.built_on()) <= set(list(STEPS.values())[: list(STEPS).index(name)])
+    others = {place for other in STEPS.values() if other is not step for place in other.writes.places().values()}
+    assert others.isdisjoint(step.writes.places().values())
 
 
 def test_importing_loads_nothing_slow():

@@ -82,6 +82,7 @@ SHARED = {
     "adjust": 'Which of the `"mean"`, `"var"` and `"covar"` regressions take the covariates.',
     "covariate_level": 'Covariates act on expression (`"z"`) or directly on the counts (`"x"`).',
     "conv": 'Converge on the `"max"` change over genes, or its `"q95"` quantile (the default with covariates).',
+    "min_counts": "Genes with fewer counts in all are flagged as rare.",
     "n_iter": "At most `n_iter + 1` rounds of reweighting are run.",
     "eps": "The change in log dispersion at which reweighting stops.",
     # Getters and plots
@@ -104,7 +105,6 @@ CSCORE = {
     "genes": "The genes. By default, the `n_genes` with the most counts.",
     "n_genes": "How many genes are taken by default.",
     "method": '`"robust"`, whose test is calibrated, or `"published"`, which is the R package\'s.',
-    "min_counts": "Genes with fewer counts in all are flagged as rare.",
 }
 
 METHOD_SECTIONS = {
@@ -125,7 +125,10 @@ def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Call
     def decorate(func: F) -> F:
         if func.__doc__:  # python -OO strips docstrings
             code, known, lines = func.__code__, SHARED | own, ["", "Parameters", "----------"]
-            for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            if stale := own.keys() - {*names, *SHARED}:
+                raise KeyError(f"{func.__name__} has no arguments {stale}")
+            for name in names:
                 if sections and name in sections:
                     lines += ["", sections[name], "-" * len(sections[name])]
                 lines.append(f"{name}\n{textwrap.indent(known[name], '    ')}")

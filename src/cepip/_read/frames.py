@@ -107,7 +107,7 @@ def text_categorical(values: Any) -> pd.Categorical:
 
 def from_codes(codes: Any, levels: Iterable[object]) -> pd.Categorical:
     """Build a categorical whose levels are integers or plain strings."""
-    index = pd.Index(list(levels))
+    index = pd.Index(list(levels), tupleize_cols=False)
     if index.dtype.kind not in "iu":
         index = pd.Index(texts(index), dtype=object)
     return pd.Categorical.from_codes(codes, index)

@@ -5,6 +5,7 @@ import os
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ TERMS = (
 REGION_SETS = ("NeoC", "NonNeoC")
 _ABOUT_CELLS = ["region_set", "region", "donor", "composite_part8"]
 
+Arm = Literal["pvm3", "hkg8"]
+RegionSet = Literal["NeoC", "NonNeoC"]
 Folder = str | os.PathLike[str] | None
 
 
@@ -32,7 +35,7 @@ Folder = str | os.PathLike[str] | None
     folder="A folder that holds the files. By default they are downloaded, once.",
 )
 def seaad(
-    arm: str = "pvm3", *, region_set: str | None = None, all_genes: bool = False, folder: Folder = None
+    arm: Arm = "pvm3", *, region_set: RegionSet | None = None, all_genes: bool = False, folder: Folder = None
 ) -> AnnData:
     """Load the SEA-AD cells that the CMRF paper analysed, and show their terms of use.
 
@@ -49,7 +52,7 @@ def seaad(
     >>> import cepip
     >>> adata = cepip.datasets.seaad(region_set="NeoC")  # doctest: +SKIP
     """
-    check_choice("arm", arm, ("pvm3", "hkg8"))
+    check_choice("arm", arm, Arm)
     if region_set is not None:
         check_choice("region_set", region_set, REGION_SETS)
     if all_genes and arm != "pvm3":

@@ -78,7 +78,7 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
     if summary.get("ip_boot_cell_share", 0) > MOSTLY:
         said.append(
             f"The inflection point is loose: its bootstrap interval holds {summary['ip_boot_cell_share']:.0%} of the "
-            "cells."
+            f"cells with any {goi}."
         )
     if summary["status"] != OK.message:
         said.append("The run stopped early." if "ip_x" in summary else "There is no inflection point.")

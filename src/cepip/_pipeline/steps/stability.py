@@ -102,7 +102,7 @@ class StabilityStep(Step):
         on_x, on_y, de, iprs = (
             percentile_interval(values, n_donors or x.size, self.level) for values in table.values()
         )
-        cell_share, share = np.mean((x > on_x[0]) & (x < on_x[1])), float(np.mean(~np.isnan(table["ip_x"])))
+        cell_share, share = np.mean(((x > on_x[0]) & (x < on_x[1]))[x != 0]), float(np.mean(~np.isnan(table["ip_x"])))
         if ip.iprs_tier == ON_OFF:  # no resample has cells in the gap either
             on_x = np.minimum(on_x[0], ip.ip_x_low), np.maximum(on_x[1], ip.ip_x_high)
             on_y = np.minimum(on_y[0], ip.ip_y_low), np.maximum(on_y[1], ip.ip_y_high)
