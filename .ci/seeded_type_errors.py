@@ -15,7 +15,7 @@ from cepip._read.population import read_population
 def mistakes(adata: AnnData, analysis: Analysis, relation: Relation, run: Run, folds: str) -> object:
     """Make one on each line."""
     return [
-        read_population(adata, mask_obs=None, groupby=None, donr_key="donor"),  # type: ignore[call-arg]
+        read_population(analysis.expression(), mask_obs=None, groupby=None, depth_key=None, donr_key="donor"),  # type: ignore[call-arg]
         cepip.tl.band(adata, kapa=0.5),  # type: ignore[call-arg]
         CmrfStep(folds=folds),  # type: ignore[arg-type]
         analysis.apply(int),  # type: ignore[arg-type]

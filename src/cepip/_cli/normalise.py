@@ -1,15 +1,14 @@
 """Normalising counts, for the command line."""
 
-import warnings
-from typing import Any
-
 import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from .._core.blocks.scale import COUNTS, Scale
 from .._core.errors import InputError, arg
+from .._read.depth import depth_of_counts
 from .._read.expression import Expression
-from .._read.population import read_numeric
+from .._read.kind import check_kind
 
 _LAYER = "cepip_log"
 
@@ -22,14 +21,10 @@ def add_normalised_layer(expression: Expression, depth_key: str | None) -> str:
             f"The layer {_LAYER!r} would be replaced. Analyse it with {arg('layer', _LAYER)}, or rename it."
         )
     cells = np.arange(adata.n_obs)
-    depth, doubts = expression.depth(cells)
-    if depth_key is not None:
-        depth = read_numeric(adata, depth_key, cells, "depth_key")
-    elif doubts:
-        warnings.warn(doubts[0], stacklevel=2)
-    counts: Any = adata.X if expression.layer is None else adata.layers[expression.layer]
-    logged = sparse.csr_matrix(counts, dtype=np.float64, copy=True)
+    depth, matrix = depth_of_counts(expression, cells, depth_key), expression.matrix
+    logged = sparse.csr_matrix(sparse.vstack(list(matrix.map_cells(lambda rows, _: rows))), dtype=np.float64, copy=True)
+    check_kind(expression, Scale.of(logged.data), COUNTS)
     logged.data = np.log1p(logged.data / np.repeat(np.where(depth > 0, depth, np.inf), np.diff(logged.indptr)) * 1e4)
-    logged.data /= np.log(expression.log_base)  # the base that later steps will undo
+    logged.data /= np.log(expression.log_base)  # the base that `.uns` records
     adata.layers[_LAYER] = logged
     return _LAYER

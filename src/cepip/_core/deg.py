@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
-from .arrays import Array, Floats, Ints
+from .arrays import Array, Bools, Floats, Ints
 from .blocks.matrix import Matrix, runs_of
 from .errors import AnalysisError, check_choice, check_number
 from .labels import GROUPS
@@ -53,6 +53,11 @@ class GroupTotals:
     positive: Ints
     """Groups × genes."""
 
+    @cached_property
+    def is_finite(self) -> Bools:
+        """The genes that have a value in every cell."""
+        return np.isfinite(self.sums.sum(axis=(0, 1)))
+
 
 @dataclass(frozen=True)
 class Contrast:
@@ -96,7 +101,7 @@ def prepare(totals: GroupTotals, pair: list[int], settings: DegSettings) -> Cont
             f"and `min_donors` is {settings.min_donors}."
         )
     pct = totals.positive[pair] / sizes[:, None]
-    genes = np.flatnonzero(pct.max(axis=0) >= settings.min_pct)
+    genes = np.flatnonzero((pct.max(axis=0) >= settings.min_pct) & totals.is_finite)
     return Contrast(totals, pair, donors, genes, pct[:, genes])
 
 

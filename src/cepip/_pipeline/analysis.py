@@ -71,9 +71,10 @@ class Analysis:
         """Give the runs the fit's covariates again, unless they have changed."""
         stored, names = self.stored, list(self.relation.covariates)
         stored.check_same_columns("covariates", names, stored.positions())
+        numbers = set(stored.table("covariate_effects", columns=["term"])["term"])  # levels are named `column=level`
         for subset, run in self.runs.items():
-            if names and stored.rows[subset].size:
-                run.cells = replace(run.cells, covariates=read_covariates(stored.adata, names, stored.rows[subset]))
+            if names and (rows := stored.rows[subset]).size:
+                run.cells = replace(run.cells, covariates=read_covariates(stored.adata, names, rows, numbers))
 
     def check_same_values(self, expression: Expression, way_round: str) -> None:
         """Refuse a source whose GOI or partners are not, in every cell, what the fit read."""
@@ -110,18 +111,26 @@ def inherited_expression(
         gene_symbols=stored.params["gene_symbols"] if gene_symbols is None else gene_symbols,
         check_values=stored.params["check_values"] if check_values is None else check_values,
         n_threads=n_threads,
+        cells=stored.positions() if stored.kind == "fit" else None,
     )
 
 
 def inherited_population(
-    stored: Stored, *, mask_obs: Mask, groupby: str | None = None, donor_key: str | None = None
+    stored: Stored,
+    expression: Expression,
+    *,
+    mask_obs: Mask,
+    groupby: str | None = None,
+    donor_key: str | None = None,
+    depth_key: str | None,
 ) -> Population:
     """Choose cells, taking what is None from a stored screen. Its own columns must not have changed."""
     stored.check_same_cells()
     if mask_obs is None and stored.params["mask_obs"] == UNNAMED:
         raise InputError(f"The screen {stored.key!r} was run with an array as `mask_obs`. Pass that array here too.")
     population = read_population(
-        stored.adata,
+        expression,
+        depth_key=depth_key,
         mask_obs=stored.params["mask_obs"] if mask_obs is None else mask_obs,
         groupby=groupby or stored.params["groupby"],
         donor_key=donor_key or stored.params["donor_key"],

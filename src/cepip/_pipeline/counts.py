@@ -12,10 +12,12 @@ from .._core.blocks.matrix import PANEL_ENTRIES, Matrix
 from .._core.blocks.scale import COUNTS
 from .._core.blocks.totals import gene_totals
 from .._core.covariates import Standardised
-from .._core.errors import AnalysisError, CepipWarning, ConvergenceWarning, InputError, check_number, listing
+from .._core.errors import AnalysisError, CepipWarning, ConvergenceWarning, check_number, listing
 from .._core.memory import check_fits, free_bytes
+from .._read.depth import depth_of_counts
 from .._read.expression import Expression
-from .._read.population import read_covariates, read_numeric
+from .._read.kind import check_finite, check_kind
+from .._read.population import read_covariates
 from .messages import logger
 
 _MIN_CELLS = 20
@@ -47,22 +49,17 @@ class CountSource:
         return {"covariates": self.covariates, "depth_key": self.depth_key} | self.expression.params
 
     def read(self, cells: Ints) -> "Counts":
-        """Read `depth_key`, or else add up all genes, and read `covariates`."""
-        adata = self.expression.adata
-        if self.depth_key is None:
-            depth, warnings = self.expression.depth(cells)
-        else:
-            depth, warnings = read_numeric(adata, self.depth_key, cells, "depth_key"), ()
-        if np.any(depth < 0):
-            raise InputError(f"{np.sum(depth < 0)} cells have a negative depth. `depth_key` names their total counts.")
-        if (empty := depth == 0).any():
-            names = listing(adata.obs_names[cells[empty]], 3)
-            warnings += (CepipWarning(f"{empty.sum()} cells of zero depth are left out: {names}."),)
-        cells, depth = cells[~empty], depth[~empty]
+        """Read the depth and the covariates of those cells that have a depth."""
+        adata, depth = self.expression.adata, depth_of_counts(self.expression, cells, self.depth_key)
+        empty = adata.obs_names[cells[depth == 0]]
+        message = f"{empty.size:,} cells of zero depth are left out: {listing(empty, 3)}."
+        warnings = () if depth.all() else (CepipWarning(message),)
+        cells, depth = cells[depth > 0], depth[depth > 0]
         if cells.size < _MIN_CELLS:
             raise AnalysisError(f"There are {cells.size} cells with counts, and CS-CORE needs {_MIN_CELLS}.")
         covariates = read_covariates(adata, self.covariates, cells).standardised()
-        return Counts(self.expression, cells, depth, covariates, warnings, self.depth_key is None)
+        is_checked = self.depth_key is None and not self.expression.cell_totals(cells).scale.n_not_finite
+        return Counts(self.expression, cells, depth, covariates, warnings, is_checked)
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ class Counts:
     depth: Floats
     covariates: Standardised
     warnings: tuple[Warning, ...]
-    is_checked: bool
+    is_checked: bool = False
     """Whether every gene's values have been seen to be counts."""
 
     def matrix(self, genes: Ints) -> Matrix:
@@ -83,7 +80,9 @@ class Counts:
         # Storage by genes is slow to read by cells, so more of it is worth holding.
         matrix = matrix.held(PANEL_ENTRIES if matrix.is_by_cells else free_bytes() / 48)
         if not self.is_checked:
-            self.expression.check(gene_totals(matrix).scale, needs=COUNTS)
+            totals = gene_totals(matrix)
+            check_finite(self.expression, genes[~totals.is_finite])
+            check_kind(self.expression, totals.scale, COUNTS)
         return matrix
 
     def cscore(self, genes: Ints, gois: Ints | None, settings: core.CscoreSettings) -> core.Coexpression:
@@ -110,10 +109,18 @@ def top_genes(expression: Expression, cells: Ints, count: int) -> Ints:
     """Return the positions of the genes with the most counts."""
     check_number("n_genes", count, 2, whole=True)
     totals = gene_totals(expression.matrix.take_cells(cells))
-    expression.check(totals.scale, needs=COUNTS)
-    top = np.argsort(-totals.sums[0], kind="stable")[: min(count, np.count_nonzero(totals.sums))]
+    check_kind(expression, totals.scale, COUNTS)
+    sums = np.where(totals.is_finite & expression.is_rna, totals.sums[0], 0)
+    top = np.argsort(-sums, kind="stable")[: min(count, int(np.count_nonzero(sums)))]
     logger.info("CS-CORE on the %d most highly expressed of %d genes", top.size, totals.sums.size)
     return np.sort(top)
+
+
+def all_genes(expression: Expression, cells: Ints) -> Ints:
+    """Return the positions of the RNA features that have a value in every cell."""
+    if not expression.cell_totals(cells).scale.n_not_finite:
+        return np.flatnonzero(expression.is_rna)
+    return np.flatnonzero(expression.is_rna & gene_totals(expression.matrix.take_cells(cells)).is_finite)
 
 
 def convergence_warnings(result: core.Coexpression) -> tuple[Warning, ...]:

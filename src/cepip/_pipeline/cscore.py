@@ -17,7 +17,7 @@ from .._read.population import WHOLE, Population, read_labels
 from .._store.entry import Done
 from .._store.schema import Result, stored_in
 from .._store.write import Target
-from .counts import Counts, CountSource, check_size, convergence_warnings, top_genes
+from .counts import Counts, CountSource, all_genes, check_size, convergence_warnings, top_genes
 from .subsets import for_each, store
 
 _MATRICES = ("est", "test_stat", "pval", "pval_adj", "clipped")
@@ -78,7 +78,11 @@ def run_cscore(
     if gois is None:
         listed = _choose_genes(expression, population.cells, genes, n_genes)
     else:
-        listed = np.arange(expression.names.size) if genes is None else _locate(expression, genes, "genes", at_least=1)
+        listed = (
+            all_genes(expression, population.cells)
+            if genes is None
+            else _locate(expression, genes, "genes", at_least=1)
+        )
         listed = np.append(listed, np.setdiff1d(gois, listed))
     rows = listed if gois is None else gois
     check_size(rows.size, listed.size, n_kept=len(population.subsets))
@@ -99,7 +103,12 @@ def run_cscore(
 
     results = for_each(population.subsets, estimate, Coexpressed if population.groupby else None)
     params = source.params | asdict(settings) | population.params | {"goi": as_names(goi, "goi") or None}
-    return store(target, [Done("cscore", params, results)], matrices=_gene_matrices(expression, rows, listed, matrices))
+    return store(
+        target,
+        [Done("cscore", params, results)],
+        population=population,
+        matrices=_gene_matrices(expression, rows, listed, matrices),
+    )
 
 
 def run_diff_cscore(
@@ -158,7 +167,7 @@ def run_diff_cscore(
     names = ("delta", "est_first", "est_second", "pval", "pval_adj")
     matrices = {name: _as_listed(getattr(result, name), columns, square=True)[None] for name in names}
     done = Done("diff_cscore", params, {WHOLE: found})
-    return store(target, [done], matrices=_gene_matrices(expression, listed, listed, matrices))
+    return store(target, [done], population=population, matrices=_gene_matrices(expression, listed, listed, matrices))
 
 
 def _locate(expression: Expression, names: str | Sequence[str], argument: str, *, at_least: int) -> Ints:

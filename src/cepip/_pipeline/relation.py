@@ -11,6 +11,7 @@ from .._core.errors import InputError, arg, check_choice, check_number
 from .._core.partners.screen import ScreenSettings
 from .._read.expression import Expression
 from .._read.frames import as_names
+from .._read.kind import check_kind
 
 Spine = str | Sequence[str] | Floats | None
 
@@ -58,7 +59,7 @@ class Relation:
         """Read the GOI and the composite."""
         names = [self.goi, *partners]
         values, scale = expression.read(names, expression.locate(names, "partners"), cells)
-        warnings = expression.check(scale, allow_scaled=not self.expressed_only)
+        warnings = check_kind(expression, scale, allow_scaled=not self.expressed_only)
         return values[0].copy(), self.sign * composite(values[1:]), warnings
 
     def read_spine(self, expression: Expression, y_spine: Spine, cells: Ints) -> Floats:

@@ -17,6 +17,7 @@ from .._core.partners.rules import MIN_PARTNERS
 from .._core.partners.screen import ScreenSettings
 from .._core.tables import Table, stack
 from .._read.expression import Expression
+from .._read.kind import check_kind
 from .._read.population import Population, read_covariates
 from .._store.entry import Done
 from .._store.schema import DEFAULT_KEYS, Result, stored_in
@@ -90,7 +91,9 @@ def run_scan(
     params |= expression.params | population.params | {"gois": gois}
     params |= {name: any(kind.name == name for kind in kinds) for name in ("skcs", "cmrf")}
     del params["goi"]
-    return store(target, [Done("scan", params, for_each(population.subsets, scan_subset, Scanned))])
+    return store(
+        target, [Done("scan", params, for_each(population.subsets, scan_subset, Scanned))], population=population
+    )
 
 
 def _check_same_values(screen: Stored, expression: Expression) -> None:
@@ -167,7 +170,7 @@ def _scan(scanner: _Scanner, expression: Expression, cells: Ints, partners: dict
     for batch in [slice(None)] if fits_at_once else dense_batches(sizes):
         needed = np.unique(np.concatenate([modules[number] for number in runnable[batch]]))
         values, scale = expression.read(names[needed].tolist(), positions[needed], cells)
-        expression.check(scale)
+        check_kind(expression, scale)
         tasks = [np.searchsorted(needed, modules[number]) for number in runnable[batch]]
         results = map_analyses(replace(scanner, values=values), tasks, expression.n_threads, "GOIs")
         rows |= zip(runnable[batch], results, strict=True)

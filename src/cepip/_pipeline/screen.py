@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.matrix import Matrix
-from .._core.blocks.scale import COUNTS, LOG
+from .._core.blocks.scale import COUNTS, LOG, Scale
 from .._core.blocks.totals import Totals, gene_totals
 from .._core.cscore import CscoreSettings
 from .._core.errors import AnalysisError, InputError, arg, check_choice, listing
@@ -18,9 +18,11 @@ from .._core.partners.adjusted import Adjusted, Nuisance
 from .._core.partners.rules import Found, Rule, Screen
 from .._core.partners.screen import ScreenSettings, choose_cells, gate_gois
 from .._core.tables import Table
-from .._read.depth import read_depth
+from .._read.depth import depth_of_logs
 from .._read.expression import IN_OBS, Exclude, Expression
-from .._read.population import Population, read_covariates, read_labels, read_numeric
+from .._read.frames import read_numeric
+from .._read.kind import check_finite, check_kind, left_out_warnings
+from .._read.population import Population, read_covariates, read_labels
 from .._store import checksum
 from .._store.entry import Done
 from .._store.schema import Result, stored_in
@@ -99,6 +101,10 @@ class Screener:
         found = screen.by_cscore(result, gois, genes, min_est=rule.min_est, fdr=rule.fdr)
         return screen, found, warnings + (convergence_warnings(result) if result else ())
 
+    def warnings(self, screen: Screen) -> tuple[Warning, ...]:
+        """Name the genes that a screen could not use."""
+        return left_out_warnings(self.expression, np.flatnonzero(self._allowed & ~screen.allowed))
+
     def _positions(self, subset: str) -> Ints:
         at, strata = self.population.subsets[subset], None
         if self.strata is not None:
@@ -120,19 +126,24 @@ class Screener:
         cells = self.population.cells[at]
         matrix = self.expression.matrix.for_passes(cells)
         covariates = read_covariates(self.expression.adata, self.covariates, cells)
-        depth = read_depth(self.expression, matrix, cells, self.depth_key)
+        check_kind(
+            self.expression, Scale.of(self.expression.sample[0].data)
+        )  # before the depth, which needs log values
+        depth = depth_of_logs(self.expression, cells, self.depth_key)
         adjusted = Adjusted.of(matrix, Nuisance.of(self.population.donors_at(at), depth, covariates.values))
         return self._screen(matrix, cells, adjusted.totals, LOG), adjusted
 
     def _screen(self, matrix: Matrix, cells: Ints, totals: Totals, needs: str) -> Screen:
-        self.expression.check(totals.scale, needs=needs)
-        ids = np.flatnonzero(self._allowed) if self.gois is None else self.expression.locate(self.gois, "goi")
+        check_kind(self.expression, totals.scale, needs)
+        allowed = self._allowed & totals.is_finite
+        ids = np.flatnonzero(allowed) if self.gois is None else self.expression.locate(self.gois, "goi")
+        check_finite(self.expression, np.intersect1d(ids, np.flatnonzero(~totals.is_finite)))
         columns = [name for name, at in zip(self.gois or (), ids, strict=False) if at == IN_OBS]
         ids[ids == IN_OBS] = np.arange(-len(columns), 0)
         vectors = np.array([read_numeric(self.expression.adata, name, cells, "goi") for name in columns])
         gois = gate_gois(ids, vectors.reshape(-1, cells.size), totals, self.settings)
         names = np.append(self.expression.labels.to_numpy(), np.array(columns, object))
-        return Screen(matrix, totals, gois, self._allowed, names, self.settings)
+        return Screen(matrix, totals, gois, allowed, names, self.settings)
 
 
 def run_screen(target: Target, screener: Screener, method: Rule, rule: PartnerRule) -> AnnData | None:
@@ -161,13 +172,13 @@ def run_screen(target: Target, screener: Screener, method: Rule, rule: PartnerRu
             ranking=ranking,
             screen=pairs,
             status=status,
-            warnings=warnings,
+            warnings=warnings + screener.warnings(screen),
         )
 
     results = for_each(population.subsets, screen_subset, Screened)
     values = values_checksum(expression, [result.screen for result in results.values() if result.screen])
     checksums = checksum.of_population(target.adata, population) | {"values": values}
-    return store(target, [Done("screen", params, results)], checksums=checksums)
+    return store(target, [Done("screen", params, results)], population=population, checksums=checksums)
 
 
 def values_checksum(expression: Expression, pairs: Sequence[Table]) -> Floats:

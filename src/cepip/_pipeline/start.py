@@ -136,7 +136,9 @@ def start_analysis(
     analysed = np.sort(np.concatenate(list(rows.values())))
     checksums = checksum.of_population(adata, population) if partners is None else {}
     checksums["covariates"] = checksum.of_columns(adata, relation.covariates, "covariates", analysed)
-    return store(target, done, rows=rows, donor_labels=population.donor_labels, checksums=checksums)
+    return store(
+        target, done, rows=rows, population=population, donor_labels=population.donor_labels, checksums=checksums
+    )
 
 
 def _named_pairs(
@@ -173,7 +175,7 @@ def _find_partners(screener: Screener, subset: str, sign: int, *, by_rank: bool)
         (found,) = by_goi.values()
     partners: Ints = found.partners(screen.gois.ids[0], sign)
     ranking, pairs, _ = screen.tabulate(found)
-    about = Fit(partner_rule=found.rule, ranking=ranking, screen=pairs)
+    about = Fit(partner_rule=found.rule, ranking=ranking, screen=pairs, warnings=screener.warnings(screen))
     if partners.size < (1 if by_rank else MIN_PARTNERS):
         return replace(about, status=screen.explain_lack(found, sign))
     return replace(about, partners={"partner": screen.names[partners]})

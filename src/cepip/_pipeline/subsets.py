@@ -1,6 +1,7 @@
 """Running work over subsets, and storing what it found."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from anndata import AnnData
 from .._core.arrays import Floats, Ints
 from .._core.errors import AnalysisError
 from .._core.parallel import map_analyses, progress
+from .._read.population import Population
 from .._store.entry import Done, build_entry
 from .._store.schema import Result
 from .._store.stored import Stored
@@ -44,12 +46,17 @@ def store(
     steps: Sequence[Done],
     *,
     earlier: Stored | None = None,
+    population: Population | None = None,
     rows: Mapping[str, Ints] | None = None,
     donor_labels: pd.Index | None = None,
     checksums: Mapping[str, Floats] | None = None,
     matrices: Mapping[str, Any] | None = None,
 ) -> AnnData | None:
     """Announce some steps and store them, dropping whatever was built on their last run."""
+    if population is not None and population.warnings:
+        first = steps[0].results.items()
+        results = {name: replace(result, warnings=population.warnings + result.warnings) for name, result in first}
+        steps = [steps[0]._replace(results=results), *steps[1:]]
     entry = build_entry(
         target.kind,
         steps,

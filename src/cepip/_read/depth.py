@@ -1,39 +1,146 @@
-"""Each cell's sequencing depth, for the tools that adjust log values for it."""
+"""The one place that decides each cell's depth, and which cells are empty."""
 
 import numpy as np
+from anndata import AnnData
 
-from .._core.arrays import Floats, Ints
-from .._core.blocks.matrix import Matrix
-from .._core.blocks.scale import SCALED
-from .._core.blocks.totals import detected_genes
-from .._core.errors import InputError, arg
-from .expression import DEPTH_COLUMNS, Expression
-from .frames import as_floats, column, is_numeric
-from .population import read_numeric
+from .._core.arrays import Bools, Floats, Ints
+from .._core.blocks.scale import COUNTS, SCALED
+from .._core.errors import InputError, arg, listing
+from .expression import Expression
+from .frames import as_floats, column, is_numeric, read_numeric
+from .kind import check_kind
+from .slabs import entries_by_cell
+
+_OF_ALL_FEATURES = ("total_counts", "n_counts")
+_KNOWN = (*_OF_ALL_FEATURES, "nCount_RNA", "nCount_SCT", "nCount_Spatial", "raw_sum", "nUMI")
+
+_TRANSCRIPTOME, _MOST_GENES, _MANY_GENES, _PANEL = 10_000, 5_000, 100, 50
+"""Numbers of genes. With more, the less evidence it takes to use a matrix's own sum."""
 
 
-def read_depth(
-    expression: Expression, matrix: Matrix, cells: Ints, depth_key: str | None, *, allow_scaled: bool = False
-) -> Floats:
-    """Read `depth_key`, or else a known column of totals, or else count the genes detected in `matrix`."""
-    obs = expression.adata.obs
+def depth_of_counts(expression: Expression, cells: Ints, depth_key: str | None) -> Floats:
+    """Return the sum of the RNA features where the matrix is whole, or a known total where genes were filtered."""
     if depth_key is not None:
-        depth = read_numeric(expression.adata, depth_key, cells, "depth_key")
-        if not _is_depth(depth):
-            raise InputError(
-                f"{arg('depth_key', depth_key)} is constant, or negative. Name the totals of the raw counts."
-            )
+        return _named(expression.adata, cells, depth_key)
+    totals, n_genes = expression.cell_totals(cells), int(expression.is_rna.sum())
+    check_kind(expression, totals.scale, COUNTS)
+    own, known = totals.sums, _known_totals(expression, cells)
+    if n_genes >= _TRANSCRIPTOME or not own.any():
+        return own
+    matching = [name for name, values in known.items() if 0.8 <= _share(own, values) <= 1.25]
+    larger = {name: values for name, values in known.items() if _share(own, values) < 0.8}
+    # Counts that were corrected for depth no longer follow the total that they came from.
+    whole = {name: values for name, values in larger.items() if _is_part(own, values) and "nCount_SCT" not in matching}
+    if whole:
+        return read_numeric(expression.adata, _closest(whole, own), cells, "depth_key")
+    if matching and n_genes >= _PANEL:
+        return own
+    choices = list(larger) or (_other_totals(expression.adata, cells, own) if n_genes < _MOST_GENES else [])
+    was_filtered = expression.adata.raw is not None and expression.adata.raw.n_vars > 2 * expression.names.size
+    if not choices and n_genes >= (_MOST_GENES if was_filtered else _MANY_GENES):
+        return own
+    offer = f" These columns may be the totals: {listing(choices)}." * bool(choices)
+    raise InputError(
+        f"The sum of the {n_genes:,} genes of {expression.slot} may not be the cells' depth, since genes seem to have "
+        f"been filtered out.{offer} Name the column of `.obs` with the totals of all genes as {arg('depth_key')}. If "
+        "these genes are all that was measured, put their sum in a column and name that."
+    )
+
+
+def depth_of_logs(expression: Expression, cells: Ints, depth_key: str | None) -> Floats:
+    """Return a known total, or else what the values themselves show of it."""
+    if depth_key is not None:
+        if not _varies(depth := _named(expression.adata, cells, depth_key)):
+            raise InputError(f"{arg('depth_key', depth_key)} is constant. Name the totals of the raw counts.")
         return depth
-    for values in (column(obs, name, "depth_key") for name in DEPTH_COLUMNS if name in obs.columns):
-        if is_numeric(values) and _is_depth(depth := as_floats(values)[cells]):
-            return depth
-    detected, scale = detected_genes(matrix)
-    if scale.kind == SCALED:
-        expression.check(scale, allow_scaled=allow_scaled)
-        raise InputError(f"Scaled values do not show the cells' depth. Name its `.obs` column as {arg('depth_key')}.")
-    return detected
+    # Totals that were taken after normalising are all alike, and are not a depth.
+    known = {name: values for name, values in _known_totals(expression, cells).items() if _varies(values)}
+    if len(known) > 1:
+        rows, sampled, _ = expression.sample
+        candidates = {name: as_floats(column(expression.adata.obs, name, "depth_key"))[sampled] for name in known}
+        return known[_closest(candidates, np.diff(rows.indptr).astype(float))]
+    if known:
+        return next(iter(known.values()))
+    if expression.kind.name == SCALED:
+        raise InputError(
+            f"{expression.slot} holds scaled values, which do not show the cells' depth. Name its column of `.obs` as "
+            f"{arg('depth_key')}, or the log values as {arg('layer')}."
+        )
+    totals = expression.cell_totals(cells)
+    # A single count is a cell's least value, and is worth the less the deeper the cell is.
+    of_one_count = np.expm1(totals.least * np.log(expression.log_base))
+    depth = (
+        np.median(of_one_count[totals.detected > 0]) * 1e3 / of_one_count if totals.detected.any() else totals.detected
+    )
+    return depth if expression.kind.step_share >= 0.98 and _varies(depth) else totals.detected
 
 
-def _is_depth(values: Floats) -> bool:
-    """Totals that were taken after normalising are all alike, and are not a depth."""
-    return bool(np.isfinite(values).all() and values.min() >= 0 and values.std() > 1e-3 * values.mean())
+def are_empty(expression: Expression, cells: Ints, depth_key: str | None) -> Bools:
+    """Mark the cells without any RNA: by a total of 0 or, where there is no total, by a matrix of many genes."""
+    empty = np.zeros(cells.size, bool)
+    if not expression.has_values:
+        return empty
+    totals = list(_known_totals(expression, cells).values())
+    if depth_key is not None and is_numeric(named := column(expression.adata.obs, depth_key, "depth_key")):
+        totals = [as_floats(named)[cells]]
+    total = np.fmax.reduce([np.full(cells.size, np.nan), *totals])
+    suspect = (total == 0) | (np.isnan(total) & (expression.is_rna.sum() >= _MANY_GENES))
+    if (entries := entries_by_cell(expression.stored)) is not None and expression.is_rna.all():
+        suspect &= entries[cells] == 0  # which spares a pass over the disk
+    if suspect.any():
+        empty[suspect] = expression.cell_totals(cells[suspect]).detected == 0
+    return empty & ~empty.all()  # a matrix of zeros is only a placeholder
+
+
+def _named(adata: AnnData, cells: Ints, depth_key: str) -> Floats:
+    depth = read_numeric(adata, depth_key, cells, "depth_key")
+    if np.any(depth < 0):
+        raise InputError(
+            f"{np.sum(depth < 0)} cells have a negative depth. {arg('depth_key')} names their total counts."
+        )
+    return depth
+
+
+def _known_totals(expression: Expression, cells: Ints) -> dict[str, Floats]:
+    """Read the known columns. scanpy's include antibody counts, if there are any."""
+    obs, is_all_rna = expression.adata.obs, expression.is_rna.all()
+    names = [name for name in _KNOWN if name in obs.columns and (is_all_rna or name not in _OF_ALL_FEATURES)]
+    columns = {name: column(obs, name, "depth_key") for name in names}
+    return {name: as_floats(values)[cells] for name, values in columns.items() if is_numeric(values)}
+
+
+def _other_totals(adata: AnnData, cells: Ints, own: Floats) -> list[str]:
+    names = [name for name in adata.obs.columns if isinstance(name, str) and list(adata.obs.columns).count(name) == 1]
+    columns = {name: as_floats(values)[cells] for name in names if is_numeric(values := column(adata.obs, name, "obs"))}
+    return [name for name, values in columns.items() if _share(own, values) < 0.8 and _is_part(own, values)]
+
+
+def _varies(depth: Floats) -> bool:
+    return bool(np.isfinite(depth).all() and depth.min() >= 0 and depth.std() > 1e-3 * depth.mean())
+
+
+def _share(own: Floats, totals: Floats) -> float:
+    """Return how much of some totals the matrix holds, in the cells that have one."""
+    known = np.isfinite(totals)
+    return float(own[known].sum() / totals[known].sum()) if totals[known].sum() > 0 else np.inf
+
+
+def _is_part(own: Floats, totals: Floats) -> bool:
+    """Whether the matrix's sums stay below the totals, and grow with them."""
+    own, totals = own[np.isfinite(totals)], totals[np.isfinite(totals)]
+    deep = totals > np.median(totals)
+    if np.mean(own > 1.001 * totals) > 0.01 or not deep.any():
+        return False
+    own_ratio, ratio = (values[deep].mean() / max(values[~deep].mean(), 1e-9) for values in (own, totals))
+    return bool(own_ratio >= np.sqrt(ratio))
+
+
+def _closest(totals: dict[str, Floats], own: Floats) -> str:
+    """Name the totals that follow the matrix best. Of equal ones, that is the first."""
+
+    def likeness(name: str) -> float:
+        known = np.isfinite(totals[name])
+        a, b = (np.log1p(values[known]) - np.log1p(values[known]).mean() for values in (totals[name], own))
+        return round(float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-300)), 6)
+
+    return max(totals, key=likeness)

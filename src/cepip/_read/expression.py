@@ -1,30 +1,29 @@
 """The one reader of expression: gene names and values, from the slot that was asked for."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from .._core.arrays import Bools, Floats, Ints
+from .._core.blocks.kind import Kind, judge_cells, sample_cells
 from .._core.blocks.matrix import Matrix
-from .._core.blocks.scale import COUNTS, EMPTY, LOG, SCALED, Scale
-from .._core.blocks.totals import cell_totals, set_means
-from .._core.errors import CepipWarning, InputError, MissingError, Spelling, arg, listing
+from .._core.blocks.scale import Scale
+from .._core.blocks.totals import CellTotals, cell_totals, set_means
+from .._core.errors import InputError, MissingError, arg, listing
 from .._core.memory import check_fits
-from .frames import as_mask, as_names, column, did_you_mean, in_memory, is_numeric
-from .population import read_numeric
+from .frames import as_mask, as_names, column, did_you_mean, in_memory, read_numeric
 from .slabs import open_matrix
 
 IN_OBS = -1
 """The position of a name that is an `.obs` column, not a gene."""
 
 Exclude: TypeAlias = str | Sequence[str] | Bools | None
-
-DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
 
 
 @dataclass
@@ -39,6 +38,9 @@ class Expression:
     n_threads: int = 1
     slab_scale: int = 1
     """Larger slabs suit work that has a high cost for each."""
+    cells: Ints | None = None
+    """Those that the kind of values is judged by; None for all."""
+    _totals: tuple[Ints, CellTotals] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.layer is not None and self.use_raw:
@@ -67,7 +69,8 @@ class Expression:
         return "`.raw`" if self.use_raw else "`.X`" if self.layer is None else f"`.layers[{self.layer!r}]`"
 
     @property
-    def _argument(self) -> str:
+    def arguments(self) -> str:
+        """What a user passes to choose the source."""
         if self.use_raw or self.layer is not None:
             return arg("use_raw", True) if self.use_raw else arg("layer", self.layer)
         return f"{arg('layer', None)} and {arg('use_raw', False)}"
@@ -76,15 +79,52 @@ class Expression:
     def _var(self) -> Any:
         return self.adata.raw.var if self.use_raw else self.adata.var
 
+    @property
+    def has_values(self) -> bool:
+        """Whether there is a matrix. An analysis of columns of `.obs` needs none."""
+        return self.stored is not None and self.names.size > 0
+
+    @cached_property
+    def stored(self) -> Any:
+        """The matrix as the AnnData holds it."""
+        if self.use_raw or self.layer is not None:
+            return self.adata.raw.X if self.use_raw else self.adata.layers[self.layer]  # type: ignore[index]
+        is_absent = self.adata.isbacked and "X" not in self.adata.file
+        return None if is_absent else self.adata.X
+
     @cached_property
     def matrix(self) -> Matrix:
         """All cells and genes, not yet read."""
-        stored = (
-            self.adata.raw.X if self.use_raw else self.adata.X if self.layer is None else self.adata.layers[self.layer]
-        )
-        if stored is None:
+        if self.stored is None:
             raise MissingError(f"`.X` is empty. Name the source with {arg('layer')} or {arg('use_raw', True)}.")
-        return open_matrix(stored, self.n_threads, self.slab_scale)
+        return open_matrix(self.stored, self.n_threads, self.slab_scale)
+
+    @cached_property
+    def is_rna(self) -> Bools:
+        """The features that are genes, and not antibodies, guides or peaks."""
+        for name in (name for name in ("feature_types", "feature_type") if name in self._var.columns):
+            types = column(self._var, name, name, ".var")
+            if (are_genes := types.astype(str).str.casefold().isin(["gene expression", "gex", "rna"])).any():
+                return (are_genes | types.isna()).to_numpy()
+        return np.ones(self.names.size, bool)
+
+    @cached_property
+    def sample(self) -> tuple[sparse.csr_array, Ints, Ints]:
+        """A few hundred of `cells`, with the positions of the cells and the genes that were read."""
+        return sample_cells(self.matrix if self.cells is None else self.matrix.take_cells(self.cells))
+
+    @cached_property
+    def kind(self) -> Kind:
+        """What those cells hold."""
+        rows, _, genes = self.sample
+        return judge_cells(rows, self.is_rna[genes])
+
+    def cell_totals(self, cells: Ints) -> CellTotals:
+        """Go through some cells' RNA features, unless the last call did."""
+        if self._totals is None or not np.isin(cells, self._totals[0], kind="table").all():
+            self._totals = cells, cell_totals(self.matrix.take_cells(cells).take_genes(self.is_rna))
+        at, totals = np.searchsorted(self._totals[0], cells), self._totals[1]
+        return CellTotals(totals.sums[at], totals.detected[at], totals.least[at], totals.scale)
 
     @cached_property
     def names(self) -> pd.Index:
@@ -106,8 +146,8 @@ class Expression:
 
     @property
     def log_base(self) -> float:
-        """The base that `scanpy.pp.log1p` used."""
-        return float(in_memory(self.adata.uns.get("log1p", {}).get("base")) or np.e)
+        """The base that the values show, or else the one that `scanpy.pp.log1p` recorded."""
+        return self.kind.base or float(in_memory(self.adata.uns.get("log1p", {}).get("base")) or np.e)
 
     def locate(self, names: Sequence[str], argument: str, *, allow_obs: bool = True) -> Ints:
         """Return each name's position among the genes, or `IN_OBS`."""
@@ -127,20 +167,20 @@ class Expression:
         return positions
 
     def allowed(self, exclude: Exclude) -> Bools:
-        """Mark the genes that `exclude` leaves."""
+        """Mark the RNA features that `exclude` leaves."""
         if isinstance(exclude, str) and exclude in self._var.columns:
             where = ".raw.var" if self.use_raw else ".var"
-            return ~as_mask(column(self._var, exclude, "exclude", where), "exclude")
+            return self.is_rna & ~as_mask(column(self._var, exclude, "exclude", where), "exclude")
         if exclude is not None and np.asarray(exclude).dtype == bool:
             if np.shape(exclude) != self.names.shape:
                 raise InputError(
                     f"{arg('exclude')} has {np.size(exclude)} values, but there are {self.names.size} genes."
                 )
-            return ~np.asarray(exclude)
+            return self.is_rna & ~np.asarray(exclude)
         names = as_names(exclude, "exclude", repeats=True)
         known = {*self.names, *self.labels} if names else set()
         self.locate([name for name in names if name not in known], "exclude", allow_obs=False)
-        return ~(self.names.isin(names) | self.labels.isin(names))
+        return self.is_rna & ~(self.names.isin(names) | self.labels.isin(names))
 
     def _where_else(self, name: str) -> str:
         var = in_memory(self._var)
@@ -180,49 +220,3 @@ class Expression:
         known = {names: at for names, at in positions.items() if at.size and IN_OBS not in at}
         batches = set_means(self.matrix.take_cells(cells), list(known.values()))
         return dict(zip(known, (means for batch in batches for means in batch), strict=True))
-
-    def check(self, scale: Scale, *, needs: str = LOG, allow_scaled: bool = False) -> tuple[Warning, ...]:
-        """Refuse values of the wrong kind, naming the slots that look right. Returns any warning."""
-        if scale.n_not_finite:
-            raise InputError(
-                f"{self.slot} holds {scale.n_not_finite} values that are NaN or infinite. "
-                f"Leave their cells out with {arg('mask_obs')}, from the first step on."
-            )
-        if not self.check_values or scale.kind in {needs, EMPTY}:
-            return ()
-        found = "non-integer values" if needs == COUNTS and scale.kind != SCALED else scale.kind
-        found += " (negative entries)" * (scale.kind == SCALED)
-        if right := [f"{other.slot} (pass {other._argument})" for other in self._others() if other._glance() == needs]:
-            fix = f"These look right: {', '.join(right)}."
-        elif needs == LOG and scale.kind != SCALED:
-            fix = Spelling.current.normalising() if scale.kind == COUNTS else "Run `sc.pp.log1p(adata)` first."
-        else:
-            fix = f"No slot of this object looks like {needs}: put them in a layer and pass {arg('layer')}."
-        message = f"{self.slot} seems to hold {found}, where {needs} are expected. {fix}"
-        if allow_scaled and scale.kind == SCALED:
-            return (CepipWarning(message),)
-        raise InputError(f"{message} {arg('check_values', False)} skips this check.")
-
-    def depth(self, cells: Ints) -> tuple[Floats, tuple[Warning, ...]]:
-        """Add up each cell's counts. Also warns if `.obs` shows that the matrix has lost many of them."""
-        depth, scale = cell_totals(self.matrix.take_cells(cells))
-        self.check(scale, needs=COUNTS)
-        for name in (name for name in DEPTH_COLUMNS if name in self.adata.obs.columns):
-            totals = column(self.adata.obs, name, "depth_key").iloc[cells]
-            if is_numeric(totals) and depth.sum() < 0.8 * totals.sum():
-                message = (
-                    f"The genes of {self.slot} hold only {depth.sum() / totals.sum():.0%} of `.obs[{name!r}]`, so "
-                    f"their sum may be a poor depth. If genes were filtered out, pass {arg('depth_key', name)}."
-                )
-                return depth, (CepipWarning(message),)
-        return depth, ()
-
-    def _others(self) -> Iterator["Expression"]:
-        sources = [(None, False)] * (self.adata.X is not None) + [(None, True)] * (self.adata.raw is not None)
-        for layer, use_raw in [*sources, *((name, False) for name in self.adata.layers if name is not None)]:
-            if (layer, use_raw) != (self.layer, self.use_raw):
-                yield Expression(self.adata, layer, use_raw)
-
-    def _glance(self) -> str:
-        """Judge the source by its first slab."""
-        return next(self.matrix.map(lambda tile: Scale.of(tile.values.data).kind), EMPTY)

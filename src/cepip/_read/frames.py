@@ -1,13 +1,19 @@
 """Columns of `.obs` and `.var`, in memory or lazy, and the names that users give for them."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
+from .._core.arrays import Bools, Floats, Ints
 from .._core.errors import InputError, MissingError, arg, listing
+
+_NA_OF_R = -(2**31)
+"""What converters leave where an integer of R was missing."""
 
 
 def in_memory(value: Any) -> Any:
@@ -31,13 +37,18 @@ def column(frame: Any, name: str, argument: str, where: str = ".obs") -> pd.Seri
         raise InputError(
             f"{arg(argument)}: `{where}` has {values.shape[1]} columns named {name!r}. Rename all but one."
         )
+    if values.dtype.kind == "i" and (is_na := values == _NA_OF_R).any():
+        return values.astype("Int64").mask(is_na)
     return values
 
 
 def did_you_mean(name: str, known: Iterable[object]) -> str:
     """Suggest the closest names, whatever their letter case."""
     by_folded = {str(candidate).casefold(): str(candidate) for candidate in known}
-    close = get_close_matches(name.strip().casefold(), by_folded, n=4, cutoff=0.6)
+    wanted = name.strip().casefold()
+    # Converters join a symbol to its id or genome, as in `B2M_ENSG00000166710`.
+    close = [folded for folded in by_folded if wanted in folded and wanted in re.split(r"[_|:\s]+", folded)][:4]
+    close = close or get_close_matches(wanted, by_folded, n=4, cutoff=0.6)
     return f" Did you mean {listing(by_folded[match] for match in close)}?" if close else ""
 
 
@@ -111,3 +122,23 @@ def from_codes(codes: Any, levels: Iterable[object]) -> pd.Categorical:
     if index.dtype.kind not in "iu":
         index = pd.Index(texts(index), dtype=object)
     return pd.Categorical.from_codes(codes, index)
+
+
+def check_complete(missing: Bools, argument: str, name: str) -> None:
+    """Refuse missing values in a column."""
+    if missing.any():
+        raise InputError(
+            f"{arg(argument)}: {name!r} is missing or infinite in {missing.sum()} cells. "
+            f"Leave them out with `mask_obs=adata.obs[{name!r}].notna()` "
+            "(`numpy.isfinite` for infinities), or fill them in."
+        )
+
+
+def read_numeric(adata: AnnData, name: str, cells: Ints, argument: str) -> Floats:
+    """Read a numeric `.obs` column that must be finite in the given cells."""
+    values = column(adata.obs, name, argument)
+    if not is_numeric(values):
+        raise InputError(f"{arg(argument)}: `.obs[{name!r}]` holds {values.dtype}, not numbers. Name a numeric column.")
+    floats = as_floats(values)[cells]
+    check_complete(~np.isfinite(floats), argument, name)
+    return floats

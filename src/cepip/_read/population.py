@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.arrays import Bools, Floats, Ints
+from .._core.arrays import Bools, Ints
 from .._core.covariates import Covariates, Term
-from .._core.errors import InputError, arg
-from .frames import as_floats, as_mask, column, in_memory, is_numeric, levels_of, texts
+from .._core.errors import CepipWarning, InputError, arg, listing
+from .depth import are_empty
+from .expression import Expression
+from .frames import as_floats, as_mask, check_complete, column, in_memory, is_numeric, levels_of, texts
 
 WHOLE = "all"
 """The subset's name without `groupby`."""
@@ -38,6 +40,7 @@ class Population:
     mask_obs: str | None
     groupby: str | None
     donor_key: str | None
+    warnings: tuple[Warning, ...]
 
     @property
     def params(self) -> dict[str, str | None]:
@@ -54,9 +57,16 @@ class Population:
         return None if self.donor_codes is None else self.donor_codes[at]
 
 
-def read_population(adata: AnnData, *, mask_obs: Mask, groupby: str | None, donor_key: str | None = None) -> Population:
-    """Choose the cells, and sort them into subsets and donors."""
+def read_population(
+    expression: Expression, *, mask_obs: Mask, groupby: str | None, donor_key: str | None = None, depth_key: str | None
+) -> Population:
+    """Choose the cells that are not empty, and sort them into subsets and donors. They judge the source."""
+    adata, warnings = expression.adata, []
     cells = np.flatnonzero(_read_mask(adata, mask_obs))
+    if (empty := are_empty(expression, cells, depth_key)).any():
+        names = listing(adata.obs_names[cells[empty]], 3)
+        warnings.append(CepipWarning(f"{empty.sum():,} cells of zero depth are left out: {names}."))
+        cells = cells[~empty]
     subsets: dict[str, Ints] = {WHOLE: np.arange(cells.size)}
     if groupby is not None:
         labels = column(adata.obs, groupby, "groupby").iloc[cells]
@@ -71,7 +81,8 @@ def read_population(adata: AnnData, *, mask_obs: Mask, groupby: str | None, dono
     if donor_key is not None:
         donor_codes, donor_labels = read_labels(adata, donor_key, cells, "donor_key")
     mask_name = mask_obs if mask_obs is None or isinstance(mask_obs, str) else UNNAMED
-    return Population(cells, subsets, donor_codes, donor_labels, mask_name, groupby, donor_key)
+    expression.cells = cells
+    return Population(cells, subsets, donor_codes, donor_labels, mask_name, groupby, donor_key, tuple(warnings))
 
 
 def split_by_code(codes: Ints, n_levels: int) -> list[Ints]:
@@ -96,29 +107,10 @@ def _read_mask(adata: AnnData, mask_obs: Mask) -> Bools:
     return as_mask(mask, "mask_obs")
 
 
-def _check_complete(missing: Bools, argument: str, name: str) -> None:
-    if missing.any():
-        raise InputError(
-            f"{arg(argument)}: {name!r} is missing or infinite in {missing.sum()} cells. "
-            f"Leave them out with `mask_obs=adata.obs[{name!r}].notna()` "
-            "(`numpy.isfinite` for infinities), or fill them in."
-        )
-
-
-def read_numeric(adata: AnnData, name: str, cells: Ints, argument: str) -> Floats:
-    """Read a numeric `.obs` column that must be finite in the given cells."""
-    values = column(adata.obs, name, argument)
-    if not is_numeric(values):
-        raise InputError(f"{arg(argument)}: `.obs[{name!r}]` holds {values.dtype}, not numbers. Name a numeric column.")
-    floats = as_floats(values)[cells]
-    _check_complete(~np.isfinite(floats), argument, name)
-    return floats
-
-
 def read_labels(adata: AnnData, name: str, cells: Ints, argument: str) -> tuple[Ints, pd.Index]:
     """Read an `.obs` column of labels that must be complete in the given cells."""
     codes, levels = levels_of(column(adata.obs, name, argument).iloc[cells])
-    _check_complete(codes < 0, argument, name)
+    check_complete(codes < 0, argument, name)
     return codes, levels
 
 
@@ -136,13 +128,33 @@ def categories(adata: AnnData, skip: Collection[str], cells: Ints) -> dict[str, 
     return found
 
 
-def read_covariates(adata: AnnData, names: Sequence[str], cells: Ints) -> Covariates:
-    """Read `.obs` columns that must be complete in the given cells."""
-    columns = {name: column(adata.obs, name, "covariates").iloc[cells] for name in names}
+def read_covariates(
+    adata: AnnData, names: Sequence[str], cells: Ints, numbers: Collection[str] | None = None
+) -> Covariates:
+    """Read `.obs` columns that must be complete in the given cells.
+
+    Integers that look like codes are categories, unless the columns to read as `numbers` are given.
+    """
+    columns = {}
+    for name in names:
+        values = column(adata.obs, name, "covariates")
+        is_coded = is_numeric(values) and (_are_codes(values) if numbers is None else name not in numbers)
+        columns[name] = values.iloc[cells].astype("category") if is_coded else values.iloc[cells]
     covariates = expand_covariates(columns, cells.size)
-    for term, values in zip(covariates.terms, covariates.values.T, strict=True):
-        _check_complete(~np.isfinite(values), "covariates", term.column)
+    for term, indicator in zip(covariates.terms, covariates.values.T, strict=True):
+        check_complete(~np.isfinite(indicator), "covariates", term.column)
     return covariates
+
+
+def _are_codes(values: pd.Series) -> bool:
+    """Whether integers count a few levels from 0 or 1. Categories fit a quantity too; no line fits codes."""
+    if (
+        values.dtype.kind not in "iu"
+        or values.isna().all()
+        or not (-1 <= values.min() <= 1 and values.max() < _MAX_LEVELS)
+    ):
+        return False
+    return bool(max(3, values.max() / 2) <= values.nunique() <= values.count() / 10)
 
 
 def expand_covariates(columns: Mapping[str, pd.Series], n_rows: int) -> Covariates:

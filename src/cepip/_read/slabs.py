@@ -71,3 +71,8 @@ def _load_compressed(
 
 def _load_dense(stored: Any, rows: slice) -> Array:
     return np.asarray(stored[rows])
+
+
+def entries_by_cell(stored: Any) -> Ints | None:
+    """Return how many values each cell has in a backed CSR matrix, which its index shows."""
+    return np.diff(stored.group["indptr"][:]) if hasattr(stored, "group") and stored.format == "csr" else None

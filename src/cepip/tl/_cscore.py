@@ -63,14 +63,16 @@ def cscore(
     >>> cepip.get.cscore(adata).shape
     (4, 4)
     """
+    target = Target(adata, key_added, "cscore", copy)
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
     return run_cscore(
-        Target(adata, key_added, "cscore", copy),
+        target,
         CountSource(
-            Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+            expression,
             depth_key,
             as_names(covariates, "covariates"),
         ),
-        read_population(adata, mask_obs=mask_obs, groupby=groupby),
+        read_population(expression, mask_obs=mask_obs, groupby=groupby, depth_key=depth_key),
         CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps, min_counts=min_counts),
         genes=genes,
         goi=goi,
@@ -129,14 +131,16 @@ def diff_cscore(
     >>> cepip.tl.diff_cscore(adata, "diagnosis", donor_key="donor", groups=["control", "case"], **options)
     >>> p = cepip.get.diff_cscore(adata, "pval")
     """
+    target = Target(adata, key_added, "diff_cscore", copy)
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
     return run_diff_cscore(
-        Target(adata, key_added, "diff_cscore", copy),
+        target,
         CountSource(
-            Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
+            expression,
             depth_key,
             as_names(covariates, "covariates"),
         ),
-        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        read_population(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
         CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps),
         genes=genes,
         n_genes=n_genes,

@@ -126,10 +126,12 @@ def cepip(
         CmrfStep(folds=folds, repeats=repeats, seed=seed, alpha=alpha, search=search),
         ValidateStep(),
     ]
+    target = Target(adata, key_added, "fit", copy)
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
     return start_analysis(
-        Target(adata, key_added, "fit", copy),
-        Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
-        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        target,
+        expression,
+        read_population(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
         Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
         partners,
         PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),
@@ -197,10 +199,12 @@ def fit(
     >>> adata.obs["cepip_trep"].dtype
     dtype('bool')
     """
+    target = Target(adata, key_added, "fit", copy)
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
     return start_analysis(
-        Target(adata, key_added, "fit", copy),
-        Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
-        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        target,
+        expression,
+        read_population(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
         Relation(goi, as_names(covariates, "covariates"), direction, depth_key, expressed_only, min_donor_cells),
         partners,
         PartnerSearch(rs, tau, n_partners, exclude, min_pct, min_mean, min_partner_cells, max_cells, seed_from(rng)),

@@ -104,9 +104,10 @@ def screen(
         n_partners=n_partners,
         fdr=fdr,
     )
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
     screener = Screener(
-        Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)),
-        read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key),
+        expression,
+        read_population(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
         None if goi is None else as_names(goi, "goi"),
         settings,
         exclude=exclude,
@@ -159,10 +160,11 @@ def check_partners(
     True
     """
     stored = open_screen(adata, key)
-    target, population = Target(adata, stored.key, stored.kind, copy), inherited_population(stored, mask_obs=mask_obs)
+    target = Target(adata, stored.key, stored.kind, copy)
     expression = inherited_expression(
         stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=thread_count(n_jobs)
     )
+    population = inherited_population(stored, expression, mask_obs=mask_obs, depth_key=depth_key)
     source = CountSource(expression, depth_key, as_names(covariates, "covariates"))
     return run_check(target, stored, population, source, PartnerRule(min_est, fdr))
 
@@ -218,7 +220,9 @@ def scan(
     screen, n_threads = screen_for(adata, screen_key, names), thread_count(n_jobs)
     if screen is None:
         expression = Expression(adata, layer, bool(use_raw), gene_symbols, check_values is not False, n_threads)
-        population = read_population(adata, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key)
+        population = read_population(
+            expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key
+        )
     else:
         if screen.params["method"] == "cscore":  # which read counts, and the method cannot use those
             use_raw, check_values = bool(use_raw), check_values is not False
@@ -230,7 +234,9 @@ def scan(
             check_values=check_values,
             n_threads=n_threads,
         )
-        population = inherited_population(screen, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key)
+        population = inherited_population(
+            screen, expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key
+        )
     relation = Relation(
         "",
         as_names(covariates, "covariates"),

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, Floats, Ints
+from ..arrays import Array, Bools, Floats, Ints
 from ..jit import kernel
-from .matrix import Matrix, Sparse, Tile, dense_batches
+from .matrix import Matrix, Tile, dense_batches
 from .scale import Scale
 
 
@@ -21,6 +21,11 @@ class Totals:
     positive: Ints
     """Cells with a value above 0."""
     scale: Scale
+
+    @property
+    def is_finite(self) -> Bools:
+        """The genes that no cell has a NaN or infinity in, as those that an outer join added would."""
+        return np.isfinite(self.sums.sum(axis=0))
 
 
 Adder = Callable[[Tile, Ints, Floats, Floats, int], None]
@@ -97,34 +102,43 @@ def _add(
             totals[label, column, 1] += value > 0
 
 
-def cell_totals(matrix: Matrix) -> tuple[Floats, Scale]:
-    """Return each cell's sum."""
-    return _by_cell(matrix, _row_sums)
+@dataclass(frozen=True)
+class CellTotals:
+    """Of each cell's finite values other than 0."""
+
+    sums: Floats
+    detected: Floats
+    least: Floats
+    """Infinite if there are none."""
+    scale: Scale
 
 
-def detected_genes(matrix: Matrix) -> tuple[Floats, Scale]:
-    """Return each cell's number of non-zero genes."""
-    return _by_cell(matrix, _row_entries)
-
-
-def _by_cell(matrix: Matrix, measure: Callable[[Sparse], Array]) -> tuple[Floats, Scale]:
-    totals, scale = np.zeros(matrix.shape[0]), Scale()
-    for cells, part, tile_scale in matrix.map(partial(_measure_tile, measure)):
-        totals[cells] += part
+def cell_totals(matrix: Matrix) -> CellTotals:
+    """Go through every cell's values."""
+    (sums, detected), least, scale = np.zeros((2, matrix.shape[0])), np.full(matrix.shape[0], np.inf), Scale()
+    for cells, part, tile_scale in matrix.map(_tile_cell_totals):
+        sums[cells] += part[0]
+        detected[cells] += part[1]
+        least[cells] = np.minimum(least[cells], part[2])
         scale += tile_scale
-    return totals, scale
+    return CellTotals(sums, detected, least, scale)
 
 
-def _measure_tile(measure: Callable[[Sparse], Array], tile: Tile) -> tuple[slice, Array, Scale]:
-    return tile.cells, measure(tile.values), Scale.of(tile.values.data)
-
-
-def _row_sums(values: Sparse) -> Array:
-    return values @ np.ones(values.shape[1])
-
-
-def _row_entries(values: Sparse) -> Array:
-    return np.diff(values.indptr) if values.format == "csr" else np.bincount(values.indices, minlength=values.shape[0])
+def _tile_cell_totals(tile: Tile) -> tuple[slice, Floats, Scale]:
+    rows, scale = tile.values.tocsr(), Scale.of(tile.values.data)
+    if scale.n_not_finite:
+        rows = rows.copy()
+        rows.data[~np.isfinite(rows.data)] = 0
+        rows.eliminate_zeros()
+    counts = np.diff(rows.indptr)
+    totals, starts = (
+        np.array([np.zeros(counts.size), counts, np.full(counts.size, np.inf)]),
+        rows.indptr[:-1][counts > 0],
+    )
+    if starts.size:
+        totals[0, counts > 0] = np.add.reduceat(rows.data, starts, dtype=np.float64)
+        totals[2, counts > 0] = np.minimum.reduceat(rows.data, starts)
+    return tile.cells, totals, scale
 
 
 def set_means(matrix: Matrix, sets: list[Ints]) -> Iterator[Floats]:

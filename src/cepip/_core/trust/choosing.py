@@ -50,7 +50,7 @@ def null_of_choosing(
     slopes = sign * adjusted.products(np.hstack([own, shuffled])) / np.sqrt(nuisance.n_free)
     explained = slopes * np.abs(slopes)
     competes = detected >= min(ScreenSettings.min_partner_cells, detected[partners].min())
-    competes &= np.arange(detected.size) != goi
+    competes &= adjusted.totals.is_finite & (np.arange(detected.size) != goi)
     ordered = np.sort(explained[competes, 1:], axis=0)
     # A user may have tried both directions.
     best = np.maximum(ordered[-partners.size :].mean(axis=0), -ordered[: partners.size].mean(axis=0))

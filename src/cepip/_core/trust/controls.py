@@ -33,10 +33,12 @@ class ControlSettings:
         check_number("min_de", self.min_de, 0, 1)
 
 
-def matched_sets(totals: Totals, n_cells: int, partners: Ints, goi: Ints, settings: ControlSettings, seed: int) -> Ints:
+def matched_sets(
+    totals: Totals, n_cells: int, partners: Ints, unfit: Ints, settings: ControlSettings, seed: int
+) -> Ints:
     """Draw sets × partners: for each partner, one of the genes nearest to it in mean expression and detection."""
     mean, detected = totals.sums[0] / n_cells, totals.positive[0]
-    others = np.setdiff1d(np.flatnonzero(detected), np.append(partners, goi))
+    others = np.setdiff1d(np.flatnonzero(detected), np.append(partners, unfit))
     if others.size < (needed := settings.pool_size + partners.size):
         raise AnalysisError(f"only {others.size} other genes are expressed, and matching needs {needed}")
     features = np.column_stack([np.log(mean + 1e-9), logit((detected + 0.5) / (n_cells + 1))])

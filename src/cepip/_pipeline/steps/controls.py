@@ -19,9 +19,10 @@ from ..._core.tables import Table
 from ..._core.trust.choosing import Choice, cells_to_shuffle, null_of_choosing
 from ..._core.trust.controls import ControlSettings, closest_grouping, empirical_p, matched_sets, with_depth
 from ..._core.trust.verdict import Finding, judge
-from ..._read.depth import read_depth
+from ..._read.depth import depth_of_logs
 from ..._read.expression import IN_OBS, Expression
 from ..._read.frames import as_names
+from ..._read.kind import check_kind
 from ..._read.population import categories
 from ..._store.schema import Result, obs_name, stored_in
 from ..._store.stored import result_keys
@@ -98,7 +99,7 @@ class ControlsStep(ControlSettings, Step):
             Choice(np.nan, np.empty(0)),
             [],
         )
-        depth = read_depth(self.expression, matrix, cells, self.depth_key or relation.depth_key, allow_scaled=True)
+        depth = depth_of_logs(self.expression, cells, self.depth_key or relation.depth_key)
         goi, *partners = self.expression.locate([relation.goi, *fit.partners["partner"]], "partners")
         try:
             matched = list(self._match(matrix, goi, np.array(partners)))
@@ -149,10 +150,11 @@ class ControlsStep(ControlSettings, Step):
         if np.any(partners == IN_OBS):
             raise AnalysisError("the composite is not made of genes alone")
         totals = gene_totals(matrix)
-        self.expression.check(totals.scale, allow_scaled=True)
+        check_kind(self.expression, totals.scale, allow_scaled=True)
         if totals.scale.kind == SCALED:
             raise AnalysisError("scaled values do not show how much a gene is expressed")
-        return matched_sets(totals, matrix.shape[0], partners, np.array([goi]), self, self.seed)
+        unfit = np.append(np.flatnonzero(~(totals.is_finite & self.expression.is_rna)), goi)
+        return matched_sets(totals, matrix.shape[0], partners, unfit, self, self.seed)
 
     def _choose(self, run: Run, matrix: Matrix, depth: Floats, goi: int, partners: Ints, sign: int) -> Choice:
         at = cells_to_shuffle(depth.size, self.seed)

@@ -15,6 +15,7 @@ from ..._core.labels import GROUPS
 from ..._core.memory import check_fits
 from ..._core.tables import Table, stack
 from ..._read.expression import Expression
+from ..._read.kind import check_kind, left_out_warnings
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step, unstored
 from .band import BandStep
@@ -108,7 +109,7 @@ def _group_totals(
             labels[rows[name]] = start + groups[name].astype(int) * (count // len(GROUPS)) + donors
         used = labels >= 0
         totals = gene_totals(expression.matrix.take_cells(used), labels[used], starts[-1], expression.log_base)
-        expression.check(totals.scale)
+        check_kind(expression, totals.scale)
         sizes = np.bincount(labels[used], minlength=starts[-1])
         for name, start, stop in zip(names[batch], starts, starts[1:], strict=False):
             sums = totals.sums[start:stop].reshape(len(GROUPS), -1, n_genes)
@@ -144,7 +145,8 @@ def _compare(
             _contrast_row(name, totals, pair, settings, results.get(name), status[name]) for name, pair in pairs.items()
         ),
         deg=stack(tested) if tested else None,
-        warnings=tuple(CepipWarning(f"{name} was not tested: {status[name]}") for name in pairs if name not in results),
+        warnings=tuple(CepipWarning(f"{name} was not tested: {status[name]}") for name in pairs if name not in results)
+        + left_out_warnings(expression, np.flatnonzero(~totals.is_finite)),
     )
 
 

@@ -60,6 +60,14 @@ class Fit(Result):
         known = {name: value for name in about.places() if (value := getattr(about, name)) is not None}
         return replace(self, warnings=about.warnings + self.warnings, **known)
 
+    def _adjustment(self) -> str:
+        terms = self.covariate_model or {"column": [], "level": []}
+        readings = {
+            f"{column} (as {'categories' if isinstance(level, str) else 'a number, by a straight line'})": None
+            for column, level in zip(terms["column"], terms["level"], strict=True)
+        }
+        return f" That is after adjusting for {', '.join(readings)}." * bool(readings)
+
     def describe(self, goi: str) -> str:
         partners = list(self.partners["partner"])
         names = (
@@ -68,7 +76,7 @@ class Fit(Result):
         donors = f" from {self.n_donors:.0f} donors" if self.n_donors else ""
         return (
             f"In {self.n_cells:,.0f} cells{donors}, {goi} explains {self.de:.0%} of the variation in "
-            f"{'the mean of ' * (len(partners) > 1)}{names}."
+            f"{'the mean of ' * (len(partners) > 1)}{names}.{self._adjustment()}"
         )
 
 
@@ -117,10 +125,11 @@ class FitStep(Smoothing, Step):
         if covariates is None or design is None:
             return result
         effects = fit.curve.covariate_effects / design.scales
+        readings = np.array(["number" if term.level is None else "category" for term in design.terms], object)
         return replace(
             result,
             y_unadjusted=run.cells.y,
-            covariate_effects={"term": np.array(design.names, object), "effect": effects},
+            covariate_effects={"term": np.array(design.names, object), "effect": effects, "read_as": readings},
             covariate_model=_covariate_model(covariates, dict(zip(design.terms, effects, strict=True))),
         )
 
