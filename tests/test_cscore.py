@@ -51,8 +51,8 @@ def test_a_goi_is_a_row_of_all_pairs(toy):
 def test_depth_is_over_all_genes(toy):
     toy.obs["sum"] = np.asarray(toy.layers["counts"].sum(axis=1)).ravel()
     named = cepip.tl.cscore(toy, GENES, layer="counts", depth_key="sum", copy=True)
-    with pytest.warns(cepip.CepipWarning, match="hold only .*depth_key='total_counts'"):
-        cepip.tl.cscore(toy, GENES, layer="counts")
+    del toy.obs["total_counts"]
+    cepip.tl.cscore(toy, GENES, layer="counts")
     assert_same_table(cepip.get.cscore(toy), cepip.get.cscore(named))
 
 

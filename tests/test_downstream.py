@@ -247,7 +247,7 @@ def test_donor_tables_as_people_save_them(toy, name, tmp_path):
     cepip.tl.donor_shares(toy)
     expected = cepip.get.associate(cepip.tl.associate(toy, "cognition", covariates="sex", copy=True))
     cepip.tl.associate(toy, "Aβ 42/40", covariates="s", donor_table=path)
-    assert_same_table(cepip.get.associate(toy), expected, ignore=["outcome", "covariates"])
+    assert_same_table(cepip.get.associate(toy), expected, ignore=["outcome", "covariates", "read_as_numbers"])
 
 
 def test_an_error_cell_in_a_workbook_is_named(shares, tmp_path):

@@ -103,3 +103,12 @@ def test_format_1_of_other_cells_or_with_edited_labels_is_refused(old):
     old.obs["cepip_in_module"] = old.obs["cepip_in_module"].astype(str)
     with refused(old, "'in_module' is gone, or was changed"):
         cepip.tl.donor_shares(old)
+
+
+def test_format_1_derives_its_groups_and_notices_blanked_labels(old):
+    expected = cepip.get.cells(old)["group"]
+    old.obs["cepip_group"] = old.obs["cepip_group"].cat.rename_categories(str.upper)
+    assert cepip.get.cells(old)["group"].equals(expected)
+    old.obs.loc[expected.index[:50], "cepip_cell_class"] = np.nan
+    with refused(old, "'cell_class' is gone, or was changed"):
+        cepip.tl.donor_shares(old)

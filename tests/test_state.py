@@ -144,3 +144,32 @@ def test_writing_to_a_temporary_view_warns(toy):
         cepip.tl.screen(toy[:500], "GOI")
     assert "view" in str(caught[0].message)
     assert "cepip_screen" not in toy.uns
+
+
+def test_without_a_record_only_what_looks_like_ours_is_ours(analysed):
+    bare = ad.AnnData(analysed.X, analysed.obs.assign(cepip_group="mine"), analysed.var)
+    with refused(bare, "cepip_group.*would be replaced"):
+        cepip.tl.cepip(bare, "GOI", PARTNERS)
+    cepip.tl.fit(bare, "GOI", PARTNERS)
+    assert bare.obs.filter(like="cepip_").columns.tolist() == ["cepip_ep", "cepip_trep", "cepip_group"]
+
+
+def test_a_changed_covariate_is_noticed_whatever_its_offset(toy):
+    toy.obs["day"] = 20240101 + np.arange(toy.n_obs) % 3
+    cepip.tl.fit(toy, "GOI", PARTNERS, covariates="day")
+    toy.obs["day"] = toy.obs["day"].to_numpy()[::-1]
+    with refused(toy, "'day' have changed"):
+        cepip.tl.controls(toy)
+
+
+def test_colours_outlast_their_column(analysed):
+    analysed.uns["cepip_group_colors"] = colors = ["red", "blue", "grey", "black"]
+    cepip.tl.band(analysed)
+    cepip.tl.cmrf(analysed)
+    assert analysed.uns["cepip_group_colors"].tolist() == colors
+
+
+@pytest.mark.filterwarnings("ignore:Observation names are not unique")
+def test_two_analyses_joined_are_not_shown_as_one(analysed):
+    with refused(both := ad.concat([analysed, analysed], uns_merge="first"), "other cells"):
+        cepip.get.cells(both)

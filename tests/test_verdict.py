@@ -122,3 +122,16 @@ def test_the_verdict_is_the_same_everywhere(toy, tmp_path, capsys, caplog):
     assert main(["run", str(tmp_path / "data.h5ad"), *options]) == 0
     assert capsys.readouterr().out.splitlines()[0] == summary["verdict"]
     assert summary["verdict"] in (tmp_path / "out" / "00_report.html").read_text("utf-8")
+
+
+def test_a_falling_relation_is_real_and_said_to_fall(toy):
+    row = checked(toy, "GOI", ["NEG1", "NEG2"])
+    assert row["controls_real"]
+    assert "runs against the direction" in row["verdict"]
+
+
+def test_a_copy_of_the_groups_is_no_mixture(analysed):
+    analysed.obs["state"] = analysed.obs["cepip_group"].cat.rename_categories(str.lower)
+    cepip.tl.controls(analysed, n_sets=199, alpha=0.005)
+    assert cepip.get.summary(analysed)["controls_grouping"][0] != "state"
+    assert len(cepip.get.table(analysed, "shuffles")) == 199

@@ -8,10 +8,6 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 
 SCREEN_KEY = 'By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.'
-LOG_DEPTH = (
-    "The column of `.obs` with each cell's depth. By default `total_counts`, `n_counts` or `nCount_RNA` if it varies,\n"
-    "or else the number of detected genes."
-)
 ALL_SUBSETS = "One level of `groupby`. By default, all."
 
 SHARED = {
@@ -30,7 +26,7 @@ SHARED = {
     "expressed_only": "Leave out the cells whose GOI is 0. They still count in the donors' totals.",
     "direction": '`"negative"` analyses the negated composite, for a falling relation.',
     "min_donor_cells": "Leave out donors with fewer cells to analyse. By default they stay, with a warning below 5.",
-    "depth_key": "The column of `.obs` with each cell's total count. By default, the sum over all genes.",
+    "depth_key": "The column of `.obs` with each cell's total count. By default it is found as :doc:`/inputs` says.",
     # Running and storing
     "key_added": "The name to store the result under.",
     "key": "The name that the result is stored under.",
@@ -98,7 +94,6 @@ PARTNER_SEARCH = {
     ":func:`screen` does.",
     "rs": "The least Spearman correlation of a partner. Giving it, or `tau`, asks for the rank screen alone, where\n"
     "the two default to 0.6 and 0.5.",
-    "depth_key": LOG_DEPTH,
 }
 
 CSCORE = {

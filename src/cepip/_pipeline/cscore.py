@@ -5,14 +5,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._core import cscore as core
-from .._core.arrays import Array, Ints
-from .._core.errors import CepipWarning, InputError, check_number, listing
+from .._core.arrays import Array, Bools, Ints
+from .._core.errors import CepipWarning, InputError, arg, check_number, listing
 from .._core.tables import Table, stack
 from .._read.expression import Expression
-from .._read.frames import as_names, texts
+from .._read.frames import as_names, column, texts
 from .._read.population import WHOLE, Population, read_labels
 from .._store.entry import Done
 from .._store.schema import Result, stored_in
@@ -20,6 +21,7 @@ from .._store.write import Target
 from .counts import Counts, CountSource, all_genes, check_size, convergence_warnings, top_genes
 from .subsets import for_each, store
 
+_OF_A_PERSON = {"sex", "gender", "sex_ontology_term_id", "self_reported_ethnicity", "ethnicity"}
 _MATRICES = ("est", "test_stat", "pval", "pval_adj", "clipped")
 _FLAGS = {
     "all_zero": "have no counts, and are left out",
@@ -135,6 +137,7 @@ def run_diff_cscore(
         raise InputError(f"Name two levels of {groupby!r} as `groups`. It has {listing(population.subsets)}.")
     first, second = (population.cells[population.subsets[level]] for level in levels)
     counts = source.read(np.union1d(first, second))
+    _check_same_people(target.adata, population, np.isin(population.cells, first), np.isin(population.cells, second))
     listed = _choose_genes(expression, counts.cells, genes, n_genes)
     check_size(listed.size, listed.size, len(counts.covariates.terms), n_kept=2)
     ordered = np.sort(listed)
@@ -168,6 +171,24 @@ def run_diff_cscore(
     matrices = {name: _as_listed(getattr(result, name), columns, square=True)[None] for name in names}
     done = Done("diff_cscore", params, {WHOLE: found})
     return store(target, [done], population=population, matrices=_gene_matrices(expression, listed, listed, matrices))
+
+
+def _check_same_people(adata: AnnData, population: Population, first: Bools, second: Bools) -> None:
+    """Refuse to pair donors whose ids only repeat, as those of two studies do, where their sex shows it."""
+    assert population.donor_codes is not None
+    assert population.donor_labels is not None
+    for name in (name for name in adata.obs.columns if str(name).casefold() in _OF_A_PERSON):
+        values = column(adata.obs, name, "donor_key").iloc[population.cells].astype(str).str.casefold().to_numpy()
+        known = ~np.isin(values, ["nan", "unknown", "<na>", "none", ""])
+        before, after = (
+            pd.Series(values[cells & known]).groupby(population.donor_codes[cells & known]).agg(set)
+            for cells in (first, second)
+        )
+        if differ := [donor for donor in before.index.intersection(after.index) if not before[donor] & after[donor]]:
+            raise InputError(
+                f"The donors {listing(population.donor_labels[differ])} are in both groups, but with another {name!r} "
+                f"in each. If the ids repeat across studies, make those in {arg('donor_key')} unique."
+            )
 
 
 def _locate(expression: Expression, names: str | Sequence[str], argument: str, *, at_least: int) -> Ints:

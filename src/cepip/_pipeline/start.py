@@ -163,7 +163,10 @@ def _screened_pairs(screener: Screener, relation: Relation, *, by_rank: bool) ->
         elif population.groupby is None:
             raise AnalysisError(about.status.message)
         else:
-            x = y = np.ones(at.size)
+            names = [relation.goi]
+            x = y = screener.expression.read(names, screener.expression.locate(names, "goi"), population.cells[at])[0][
+                0
+            ]
         yield subset, x, y, about
 
 

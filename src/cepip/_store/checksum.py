@@ -14,18 +14,18 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def checksum(columns: Iterable[Array]) -> Floats:
-    """Return each column's sum under weights that tell its places apart, and its length as a vector."""
+    """Return each column's mean, and of the rest its length and its sum under weights that tell its places apart."""
     rows = []
     for values in columns:
         finite = np.where(np.isfinite(values), values, -1).astype(np.float64, copy=False)
-        places = np.arange(1, finite.size + 1) * _GOLDEN_RATIO
-        rows.append([finite @ (places - np.floor(places)), np.linalg.norm(finite)])
-    return np.reshape(rows, (-1, 2))
+        mean, places = finite.sum() / max(finite.size, 1), np.arange(1, finite.size + 1) * _GOLDEN_RATIO
+        rows.append([mean, np.linalg.norm(finite - mean), (finite - mean) @ (places - np.floor(places))])
+    return np.reshape(rows, (-1, 3))
 
 
 def agree(first: Floats, second: Floats) -> bool:
-    """Whether two checksums differ by no more than single precision would make them."""
-    return first.shape == second.shape and bool(np.all(np.abs(first - second) <= 1e-6 * first[:, 1:]))
+    """Whether two checksums differ by no more than rounding to single precision would make them."""
+    return first.shape == second.shape and bool(np.all(np.abs(first - second) <= 1e-5 * first[:, 1:2] + 1e-9))
 
 
 def of_names(adata: AnnData) -> Floats:

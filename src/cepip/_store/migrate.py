@@ -10,9 +10,9 @@ from anndata import AnnData
 
 from .._core.arrays import Floats, Ints
 from .._core.errors import InputError
-from .._core.labels import LABELS
+from .._core.labels import LABELS, final_groups
 from .._core.trust.verdict import judge
-from .._read.frames import column, text_categorical
+from .._read.frames import column, from_codes, text_categorical
 from .._read.population import UNNAMED, read_covariates
 from . import checksum
 from .entry import verdicts
@@ -55,17 +55,38 @@ def upgrade_entry(old: dict[str, Any]) -> dict[str, Any]:
     return entry | changed | {"model": summary[["subset"]]}
 
 
-def upgrade_cells(adata: AnnData, key: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """Add the columns of `.obs` to those of `.obsm`, apart from any that have been edited beyond recognition."""
-    frame = frame.copy(deep=False)
+def intact_columns(adata: AnnData, key: str) -> dict[str, pd.Series]:
+    """Return the columns of `.obs` that have our names, and still hold what cepip writes under them."""
+    found = {}
     for name in (name for name in OBS_COLUMNS if obs_name(key, name) in adata.obs.columns):
         values = column(adata.obs, obs_name(key, name), "key")
-        if name in LABELS:
-            is_intact = set(values.dropna().unique()) <= {*LABELS[name], "nan"}
+        if name in {"ep", "s_score", "k_score"}:
+            is_intact = values.dtype.kind == "f"
         else:
-            is_intact = values.dtype.kind in "fb" or set(values.dropna().unique()) <= {True, False}
+            is_intact = set(values.dropna().unique()) <= ({*LABELS[name], "nan"} if name in LABELS else {True, False})
         if is_intact:
-            frame[name] = values.array
+            found[name] = values
+    return found
+
+
+def upgrade_cells(stored: "Stored", frame: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns of `.obs` to those of `.obsm`, apart from any that were edited. The group is derived again."""
+    columns, status = intact_columns(stored.adata, stored.key), stored.entry["status"]
+    codes: dict[str, Any] = {}
+    for name, step in (("ip_side", "inflection_point"), ("cell_class", "cmrf")):
+        if name in columns:
+            codes[name] = pd.Index(list(LABELS[name])).get_indexer(pd.Index(columns[name], dtype=object))
+            finished = status["subset"][(status["step"] == step) & (status["code"] == "ok")].tolist()
+            if not np.array_equal(codes[name] >= 0, frame["subset"].isin(finished)):
+                del columns[name], codes[name]
+    frame = frame.assign(**{name: values.array for name, values in columns.items() if name != "group"})
+    trep = frame.get("ip_trep", frame.get("trep"))
+    if trep is not None:
+        selected, uses_cmrf = trep.to_numpy(bool, na_value=False), stored.entry["uses_cmrf"]
+        if (
+            groups := final_groups(codes.get("ip_side"), selected, codes.get("cell_class"), uses_cmrf=uses_cmrf)
+        ) is not None:
+            frame["group"] = from_codes(groups, LABELS["group"])
     return frame
 
 

@@ -62,12 +62,16 @@ def open_screen(adata: AnnData, key: str | None, goi: str | None = None) -> "Sto
     return stored
 
 
+def label_order(adata: AnnData, key: str, name: str) -> list[str]:
+    """Return the labels as their copy in `.obs` has them: users reorder them, and subsetting drops some."""
+    copy = column(adata.obs, obs_name(key, name), "key") if obs_name(key, name) in adata.obs.columns else None
+    return list(getattr(getattr(copy, "dtype", None), "categories", LABELS[name]))
+
+
 def label_colors(adata: AnnData, key: str, name: str) -> dict[str, str]:
     """Return the colour of each label, with the user's changes to `<column>_colors`."""
-    colors, chosen = dict(LABELS[name]), in_memory(adata.uns.get(colors_name(key, name), ()))
-    # Those follow the column's categories, which users reorder and subsetting drops.
-    copy = column(adata.obs, obs_name(key, name), "key") if obs_name(key, name) in adata.obs.columns else None
-    labels = list(getattr(getattr(copy, "dtype", None), "categories", colors))
+    colors, labels = dict(LABELS[name]), label_order(adata, key, name)
+    chosen = in_memory(adata.uns.get(colors_name(key, name), ()))
     if len(labels) != len(chosen):
         return colors
     return colors | {label: color for label, color in zip(labels, chosen, strict=True) if label in colors}
@@ -202,12 +206,15 @@ class Stored:
             frame = pd.DataFrame({str(name).removesuffix("_"): values for name, values in frame.items()}, copy=False)
         if not isinstance(frame, pd.DataFrame) or "subset" not in frame:
             raise MissingError(f"`.obsm[{self.key!r}]` is gone. Run `cepip.tl.fit` again.")
-        return frame if self._format_1_fingerprint is None else migrate.upgrade_cells(self.adata, self.key, frame)
+        return frame if self._format_1_fingerprint is None else migrate.upgrade_cells(self, frame)
 
     @cached_property
     def subset_codes(self) -> Ints:
         """Each cell's subset, or −1 if it was not analysed."""
-        return _codes(self.per_cell["subset"], self.subsets)
+        codes = _codes(self.per_cell["subset"], self.subsets)
+        if np.count_nonzero(codes >= 0) > self.entry["summary"]["n_cells"].sum():  # as after `concat`
+            raise self._other_cells()
+        return codes
 
     @cached_property
     def rows(self) -> dict[str, Ints]:
@@ -286,10 +293,13 @@ class Stored:
     def check_same_cells(self) -> None:
         """Refuse to go on from a result that was computed on other cells."""
         if not self.is_of_these_cells():
-            raise InputError(
-                f"The result {self.key!r} was computed on other cells: the object has since been subsetted, "
-                f"reordered or concatenated. Rerun {self._start} on it first."
-            )
+            raise self._other_cells()
+
+    def _other_cells(self) -> InputError:
+        return InputError(
+            f"The result {self.key!r} was computed on other cells: the object has since been subsetted, "
+            f"reordered or concatenated. Rerun {self._start} on it first."
+        )
 
     def check_same_columns(self, argument: str, names: list[str], cells: Ints | slice = slice(None)) -> None:
         """Refuse to read columns of `.obs` again if they have changed."""

@@ -20,7 +20,7 @@ from .._read.frames import from_codes, in_memory
 from . import checksum, migrate
 from .entry import Done
 from .schema import Kind, colors_name, obs_name
-from .stored import Stored, check_is_anndata, is_result, label_colors, result_keys
+from .stored import Stored, check_is_anndata, is_result, label_colors, label_order, result_keys
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class Target:
         """Return the per-cell values whose columns of `.obs` are ours. `concat` keeps `.obsm`, so that tells."""
         if "ep" in (recorded := set(self._record_columns())):
             return recorded
-        if is_result(self.adata.uns.get(self.key), "fit"):
+        if is_result(self.adata.uns.get(self.key), "fit"):  # of format 1, or without its `.obsm`
             return set(Stored(self.adata, self.key).cell_values)
-        is_ours = {obs_name(self.key, "ep"), obs_name(self.key, "trep")} <= set(self.adata.obs.columns)
-        return set(migrate.OBS_COLUMNS if is_ours else ())
+        intact = set(migrate.intact_columns(self.adata, self.key))
+        return intact if {"ep", "trep"} <= intact else set()
 
     def check_columns(self, names: Iterable[str]) -> None:
         """Refuse to write per-cell values over columns of the user's."""
@@ -101,7 +101,7 @@ class Target:
         levels: dict[str, Any] = {**LABELS, "subset": list(rows)}
         if "donor" in cells:
             levels["donor"] = entry["tables"]["donors"]["donor"].cat.categories
-        record = {
+        record: dict[str, Any] = {
             name: from_codes(values, levels[name]) if name in levels else values for name, values in cells.items()
         }
         copies = {name: record[name].copy() for name in new if name in copied}
@@ -110,8 +110,14 @@ class Target:
         about = {"n_obs": adata.n_obs, "n_vars": adata.n_vars, "uses_cmrf": uses_cmrf}
         uns: dict[str, Any] = {key: entry | about | {"checksums": {**checksums, "cells": identity}}}
         for name in changes.keys() & LABELS.keys():
-            colors = np.array(list(label_colors(adata, key, name).values()), object)
-            uns[colors_name(key, name)] = colors if name in copies else None
+            colors, order = label_colors(adata, key, name), label_order(adata, key, name)
+            if name in copies and set(order) == set(colors):
+                changes[name], colors = (
+                    copies[name].reorder_categories(order),
+                    {label: colors[label] for label in order},
+                )
+            is_needed = name in copies or colors != LABELS[name]  # the user's colours wait for the next run
+            uns[colors_name(key, name)] = np.array(list(colors.values()), object) if is_needed else None
         # anndata cannot save a column that is named like the index.
         columns = {name + "_" * (name == adata.obs_names.name): values for name, values in record.items()}
         return self._commit(

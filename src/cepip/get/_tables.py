@@ -268,7 +268,7 @@ def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     Returns
     -------
     `subset`, `outcome`, `n`, `beta_std`, `se`, `ci_low`, `ci_high`, `pval`, `r2_full`, `r2_covariates`, `delta_r2`,
-    `predictor`, `covariates`, `coding`, `status`, `pval_adj`.
+    `predictor`, `covariates`, `read_as_numbers`, `coding`, `status`, `pval_adj`.
 
     Examples
     --------
@@ -281,7 +281,7 @@ def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     """
     columns = (
         "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 "
-        "predictor covariates coding status pval_adj"
+        "predictor covariates read_as_numbers coding status pval_adj"
     )
     return Stored(adata, key).step_table("associate", "associate", subset, columns)
 

@@ -9,7 +9,7 @@ from .._core.parallel import thread_count
 from .._core.partners.rules import Rule
 from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
-from .._docs import LOG_DEPTH, SCREEN_KEY, documented
+from .._docs import SCREEN_KEY, documented
 from .._pipeline.analysis import inherited_expression, inherited_population
 from .._pipeline.check_partners import run_check
 from .._pipeline.counts import CountSource, PartnerRule
@@ -37,7 +37,6 @@ __all__ = ["check_partners", "scan", "screen"]
     min_est="With CS-CORE, the least estimate of a partner.",
     fdr="A partner's adjusted p is below this. The rank screen has none.",
     covariates="Numeric or categorical columns of `.obs` to adjust for. The rank screen cannot.",
-    depth_key=f"{LOG_DEPTH} CS-CORE's default is the sum over all genes.",
 )
 def screen(
     adata: AnnData,
@@ -170,7 +169,6 @@ def check_partners(
 
 
 @documented(
-    depth_key=LOG_DEPTH,
     gois="The GOIs. By default, all for which the screen found positive partners.",
     screen_key="The screen that gives the partners. Where the arguments that choose cells and values are `None`, they\n"
     "are the screen's; others do not change its partners. Without a screen of `gois`, they are screened here, in\n"

@@ -6,7 +6,7 @@ from anndata import AnnData
 
 from .._core.seeds import Rng, seed_from
 from .._core.trust.controls import ControlSettings
-from .._docs import LOG_DEPTH, documented
+from .._docs import documented
 from .._pipeline.analysis import Analysis, inherited_expression
 from .._pipeline.steps.bend import BendStep
 from .._pipeline.steps.controls import ControlsStep
@@ -20,17 +20,17 @@ __all__ = ["bend", "controls", "stability"]
     layer="Where the values that the fit read are now, if they have been moved.",
     n_sets="The number of distinct matched random sets.",
     pool_size="Each partner's stand-in is drawn from this many genes nearest to it in mean and detection.",
-    n_shuffles="How often the GOI is shuffled, for the null of choosing.",
+    n_shuffles="How often the GOI is shuffled, for the null of choosing. By default 99, or what `alpha` needs.",
     alpha="A real relation's two empirical p-values are at most this.",
     min_de="A real relation keeps at least this DE after the adjustment for depth.",
-    depth_key=f"{LOG_DEPTH} If the fit had a `depth_key`, that is the default.",
+    depth_key="The column of `.obs` with each cell's total count. By default the fit's, or as :doc:`/inputs` says.",
 )
 def controls(
     adata: AnnData,
     gene_sets: Mapping[str, Sequence[str]] | None = None,
     *,
     n_sets: int = ControlSettings.n_sets,
-    n_shuffles: int = ControlSettings.n_shuffles,
+    n_shuffles: int | None = ControlSettings.n_shuffles,
     pool_size: int = ControlSettings.pool_size,
     alpha: float = ControlSettings.alpha,
     min_de: float = ControlSettings.min_de,

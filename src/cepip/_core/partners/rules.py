@@ -52,6 +52,8 @@ class Found:
     pairs: Array
     direction: Ints
     """1 or −1 for partners, and 0 for the pairs that fall short."""
+    n_by_rank: int = 0
+    """Where the default rule fell back on evidence, how many genes passed the rank thresholds."""
 
     @property
     def statistics(self) -> list[str]:
@@ -106,7 +108,8 @@ class Screen:
         for tested in ungated._test(adjusted):
             z = tested.z[np.isin(tested.genes, by_rank.partners(tested.goi, sign))]
             is_enough = np.count_nonzero(adjust_fdr(ndtr(-sign * z)) < self.settings.fdr) >= MIN_PARTNERS
-            chosen[tested.goi] = by_rank if is_enough else ungated._found([self._strongest(tested, sign)])
+            by_evidence = replace(ungated._found([self._strongest(tested, sign)]), n_by_rank=z.size)
+            chosen[tested.goi] = by_rank if is_enough else by_evidence
         return {goi: chosen[goi] for goi in self.gois.ids}
 
     def by_cscore(self, result: Coexpression | None, gois: Ints, genes: Ints, *, min_est: float, fdr: float) -> Found:
@@ -230,6 +233,8 @@ class Screen:
             )
         nearest, passing = found.pairs[:5], self.names[found.pairs["partner"][found.direction != 0]]
         but = f", apart from {' and '.join(passing)}; a composite needs {MIN_PARTNERS}" if passing.size else ""
+        if found.n_by_rank >= MIN_PARTNERS:
+            but += f"; {found.n_by_rank} genes pass the rank thresholds, but only through donors or depth"
         table = "".join(
             f"\n  {self.names[pair['partner']]}: r {pair['r']:.3f}, z {pair['z']:.1f}, FDR {pair['pval_adj']:.2g}"
             for pair in nearest

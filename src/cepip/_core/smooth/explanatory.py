@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Bools, Floats
 from ..cut import Cut
 from ..donors import Donors
-from ..errors import AnalysisError
+from ..errors import AnalysisError, arg
 from .smoother import Curve, Model, Smoother, null_rss
 from .spline import Cubics
 
@@ -48,6 +48,13 @@ def fit_main(
 ) -> MainFit:
     """Fit the composite on the GOI, and learn which explanatory power counts as top-ranked."""
     _check_varies(x, y)
+    if model.donor_terms(donors) and np.allclose(
+        y, np.bincount(donors.codes, y * donors.weights)[donors.codes], 1e-12, 0
+    ):
+        raise AnalysisError(
+            f"The composite does not vary within donors. Choose other partners, or check that {arg('donor_key')} "
+            "does not name single cells."
+        )
     curve = smoother(x, y, donors, model, covariates)
     if covariates is not None:
         y = y - covariates @ curve.covariate_effects

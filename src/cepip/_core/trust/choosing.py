@@ -24,8 +24,8 @@ class Choice:
 
     @property
     def p(self) -> float:
-        """The share of shuffles whose best set does as well as the partners."""
-        return empirical_p(self.partners, self.chance)
+        """The share of shuffles whose best set, in either direction, does as well as the partners."""
+        return empirical_p(abs(self.partners), self.chance)
 
 
 def cells_to_shuffle(n_cells: int, seed: int) -> Ints:

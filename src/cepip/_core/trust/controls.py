@@ -20,7 +20,7 @@ class ControlSettings:
     """The arguments of `tl.controls`."""
 
     n_sets: int = 100
-    n_shuffles: int = 99
+    n_shuffles: int | None = None
     pool_size: int = 25
     alpha: float = 0.05
     min_de: float = 0.01
@@ -28,9 +28,14 @@ class ControlSettings:
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha, 1e-6, 1)
         check_number("n_sets", self.n_sets, np.ceil(1 / self.alpha - 1), whole=True)
-        check_number("n_shuffles", self.n_shuffles, np.ceil(1 / self.alpha - 1), whole=True)
+        check_number("n_shuffles", self.shuffle_count, np.ceil(1 / self.alpha - 1), whole=True)
         check_number("pool_size", self.pool_size, 2, whole=True)
         check_number("min_de", self.min_de, 0, 1)
+
+    @property
+    def shuffle_count(self) -> int:
+        """By default 99, or as many as `alpha` needs."""
+        return max(99, int(np.ceil(1 / self.alpha - 1))) if self.n_shuffles is None else self.n_shuffles
 
 
 def matched_sets(
@@ -100,6 +105,12 @@ def closest_grouping(y: Floats, groupings: Mapping[str, Ints]) -> tuple[str, flo
     near = [name for name, share in shares.items() if share >= min(max(0.9 * best, MOSTLY * (best >= MOSTLY)), best)]
     closest = min(near, key=lambda name: (np.unique(groupings[name]).size, -shares[name]))
     return closest, shares[closest]
+
+
+def is_copy(codes: Ints, labels: Ints) -> bool:
+    """Whether a grouping is the same as some labels of three or more levels, as a renamed copy of them is."""
+    n_levels = np.unique(labels).size
+    return n_levels > 2 and np.unique(codes).size == n_levels == np.unique(codes * 8 + labels).size
 
 
 def empirical_p(observed: float, null: Floats) -> float:

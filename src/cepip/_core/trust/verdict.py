@@ -8,7 +8,7 @@ from ..errors import OK
 MOSTLY = 0.5
 _WEAK = 0.1
 _NOTABLE = 0.05
-"""Depth is named as the cause only if it takes a DE from above this to below it."""
+"""Depth is named as the cause only if it takes half of the DE, and leaves less than this."""
 
 Finding = Literal[
     "real",
@@ -43,7 +43,7 @@ def judge(*, de: float, de_adjusted: float, matched_p: float, choice_p: float, a
         return "not adjusted"
     if matched_p <= alpha and choice_p <= alpha and de_adjusted >= min_de:
         return "real"
-    if de >= _NOTABLE and de_adjusted < min(_NOTABLE, de / 2):
+    if de >= min_de and de_adjusted < min(_NOTABLE, de / 2):
         return "depth"
     if matched_p > alpha:
         return "like matched genes"
@@ -59,6 +59,8 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
     if "de" not in summary:
         return f"Not analysed: {summary['status']}"
     said = [FINDINGS[summary.get("controls_finding")]]
+    if summary.get("controls_real") and summary.get("controls_effect", 0) < 0:
+        said.append("But it runs against the direction that was analysed, and the states are defined only along that.")
     de, adjusted = max(summary["de"], 0), max(summary.get("controls_de_depth_adjusted", summary["de"]), 0)
     if min(de, adjusted) < _WEAK:
         rest = f", and {_percent(adjusted)} after adjusting for depth" * (_percent(adjusted) != _percent(de))

@@ -54,7 +54,10 @@ class Associations(Result):
             for at in np.flatnonzero(rows["pval_adj"] < 0.05)
         ]
         lead = f"Outcomes that go with {rows['predictor'][0]} at an FDR below 0.05, of {n_tested} tested"
-        return f"{lead}: {', '.join(found) or 'none'}."
+        lines = max(rows.get("read_as_numbers", [""]), key=len)
+        return f"{lead}: {', '.join(found) or 'none'}." + f" Read as numbers, by a straight line: {lines}." * bool(
+            lines
+        )
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,7 @@ class AssociateStep(Step):
             **found._asdict(),
             "predictor": self.predictor,
             "covariates": " + ".join(dict.fromkeys(term.column for term in covariates.terms)),
+            "read_as_numbers": " + ".join(term.column for term in covariates.terms if term.level is None),
             "coding": coding,
             "status": status.message,
         }

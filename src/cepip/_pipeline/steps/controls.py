@@ -17,7 +17,7 @@ from ..._core.parallel import map_analyses
 from ..._core.partners.adjusted import Adjusted, Nuisance
 from ..._core.tables import Table
 from ..._core.trust.choosing import Choice, cells_to_shuffle, null_of_choosing
-from ..._core.trust.controls import ControlSettings, closest_grouping, empirical_p, matched_sets, with_depth
+from ..._core.trust.controls import ControlSettings, closest_grouping, empirical_p, is_copy, matched_sets, with_depth
 from ..._core.trust.verdict import Finding, judge
 from ..._read.depth import depth_of_logs
 from ..._read.expression import IN_OBS, Expression
@@ -162,14 +162,19 @@ class ControlsStep(ControlSettings, Step):
         nuisance = Nuisance.of(cells.donors, depth[at], cells.covariates.values if cells.covariates else None)
         adjusted = Adjusted.of(matrix.for_passes(at), nuisance)
         return null_of_choosing(
-            adjusted, cells.x, goi=goi, partners=partners, sign=sign, n_shuffles=self.n_shuffles, seed=self.seed
+            adjusted, cells.x, goi=goi, partners=partners, sign=sign, n_shuffles=self.shuffle_count, seed=self.seed
         )
 
 
 def _groupings(analysis: "Analysis", run: Run, cells: Ints) -> dict[str, Ints]:
     adata, donor_key = analysis.stored.adata, analysis.stored.params["donor_key"]
     ours = [obs_name(key, name) for key in result_keys(adata, "fit") for name in copied_to_obs()]
-    return categories(adata, ours, cells) | ({} if donor_key is None else {donor_key: run.donors.codes})
+    found = categories(adata, ours, cells)
+    for labels in (
+        analysis.stored.values(name)[cells] for name in ("group", "cell_class") if name in analysis.stored.cell_values
+    ):
+        found = {name: codes for name, codes in found.items() if not is_copy(codes, labels)}
+    return found | ({} if donor_key is None else {donor_key: run.donors.codes})
 
 
 def _de(run: Run, covariates: Covariates | None, y: Floats, *, n_threads: int) -> float:
