@@ -131,6 +131,24 @@ class Adjusted:
         spread = (sums[:, 1] + self._fitted_squares(residuals**2)) / self.lengths[:, None] ** 2
         return r, z_scores(r, spread, self.nuisance)
 
+    def among(self, genes: Ints) -> "Adjusted":
+        """Narrow to some genes, given by rising position. `totals` stay those of all."""
+        fits = self.means[:, genes], self.slopes[genes], self.lengths[genes]
+        return Adjusted(self.matrix.take_genes(genes), self.nuisance, self.totals, *fits)
+
+    def unit_residuals(self, cells: Ints) -> Floats:
+        """Return some cells × genes, dense and in single precision. Over all cells, a gene's have the length 1."""
+        nuisance, blocks = self.nuisance, self.matrix.take_cells(cells).map_cells(lambda rows, _: rows.toarray())
+        values = (
+            np.concatenate(list(blocks), dtype=np.float32)
+            if cells.size
+            else np.empty((0, self.lengths.size), np.float32)
+        )
+        values -= self.means.astype(np.float32)[nuisance.donors[cells]]
+        values -= nuisance.basis[cells].astype(np.float32) @ self.slopes.T.astype(np.float32)
+        values *= np.nan_to_num(1 / self.lengths).astype(np.float32)
+        return values
+
     def _fitted_squares(self, weights: Floats) -> Floats:
         """Return Σ weight × fitted², for genes × columns of weights."""
         donors, basis = self.nuisance.donors, self.nuisance.basis
@@ -143,7 +161,7 @@ class Adjusted:
         return total
 
 
-def z_scores(r: Floats, spread: Floats, nuisance: Nuisance) -> Floats:
+def z_scores(r: Floats | np.floating, spread: Floats, nuisance: Nuisance) -> Floats:
     """Divide correlations by their standard errors, given Σa²b² of the unit residuals.
 
     Two rarely detected genes seldom meet in a cell, and Σa²b² then misses the variance that a meeting would add. So

@@ -1,0 +1,1 @@
+"""Programs: sets of genes that rise together within donors."""
