@@ -30,6 +30,7 @@ def cohort(*, counts=False):
     x, shallow, wrong = (deep, shallow, deep * 1.1) if counts else (logged(deep), logged(shallow), deep)
     obs["depth"], obs["kept"] = obs["total_counts"] * rng.uniform(1, 2, len(obs)), rng.random(len(obs)) < 0.8
     obs["batch"], obs["total"] = pd.Categorical(obs["donor"].cat.codes // 2), 1000
+    obs["own"] = deep.sum(axis=1)
     var = adata.var.assign(symbol=adata.var.rename({"GOI": "MOD1", "MOD1": "GOI"}).index)
     adata = ad.AnnData(x, obs, var, layers={"shallow": shallow, "wrong": wrong, "log": logged(deep)})
     adata.raw = ad.AnnData(shallow, var=var)
@@ -140,6 +141,10 @@ TABLE = [
     ("screen", "log", GOI | {"method": "adjusted"}, {"n_partners": 4, "fdr": 0.99}),
     ("screen", "counts", GOI | {"method": "cscore"}, {"min_est": 0.8, "fdr": 0.0}),
     ("screen", "log", GOI | WRONG, {"check_values": False}),
+    ("programs", "log", {"donor_key": "donor"}, SOURCE | CELLS | {"covariates": ["activity"], "depth_key": "depth"}),
+    ("programs", "log", {}, {"n_genes": 40, "min_size": 10, "max_size": 6, "max_cells": 300, "exclude": ["MOD2"]}),
+    ("programs", "log", {"max_cells": 300}, {"rng": 1}),
+    ("programs", "log", WRONG, {"check_values": False}),
     ("check_partners", "screened counts", {}, COUNTS | {"min_est": 0.99, "fdr": 0.0}),
     ("check_partners", "screened counts", WRONG, {"check_values": False}),
     # With and without a screen, `scan` takes different ways.
@@ -163,7 +168,7 @@ TABLE = [
         for more, changes in [
             ({"covariates": ["activity"]}, {"adjust": ["mean"], "covariate_level": "x", "method": "published"}),
             ({"genes": ["GOI", "MOD2", "NEG1"]}, {"gene_symbols": "symbol"}),
-            ({"n_genes": 90, "eps": 0.01}, {"conv": "q95"}),
+            ({"n_genes": 90, "eps": 0.01, "depth_key": "own"}, {"conv": "q95"}),
             (WRONG, {"check_values": False}),
         ]
     ),
@@ -180,7 +185,7 @@ UNSTORED = {"y_spine", "n_total", "donor_table", "gene_sets", "genes", "n_genes"
 UNSTORED_BY_TOOL = {("cepip", "skcs"), ("cepip", "cmrf"), ("check_partners", "mask_obs")}
 UNSTORED_BY_TOOL |= {("controls", name) for name in ("layer", "use_raw", "check_values")}
 KEYS = {"screen": "cepip_screen", "check_partners": "cepip_screen", "scan": "cepip_scan"}
-KEYS |= {"cscore": "cscore", "diff_cscore": "diff_cscore"}
+KEYS |= {"programs": "cepip_programs", "cscore": "cscore", "diff_cscore": "diff_cscore"}
 
 
 def arguments(tool):

@@ -18,7 +18,7 @@ from cepip._draw import layers
 
 from support import PARTNERS, quietly, refused, reloaded
 
-OTHER_KINDS = {"screen", "scan", "cscore"}
+OTHER_KINDS = {"programs", "screen", "scan", "cscore"}
 
 
 def run_everything(adata, goi="GOI", partners=None, **options):
@@ -36,6 +36,7 @@ def run_everything(adata, goi="GOI", partners=None, **options):
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
     adata = run_everything(cepip.datasets.toy())
+    cepip.tl.programs(adata, donor_key="donor")
     cepip.tl.screen(adata)
     cepip.tl.scan(adata, cmrf=False)
     cepip.tl.cscore(adata, n_genes=30, layer="counts", depth_key="total_counts")

@@ -43,6 +43,12 @@ def analyse(adata, **options):
         tables = [cepip.get.screen(adata), cepip.get.cells(adata), cepip.get.controls(adata), cepip.get.cscore(adata)]
         cepip.tl.screen(adata, ["GOI", "HK1"], method="adjusted", donor_key="donor", mask_obs=mask, **options)
         tables += [cepip.get.screen(adata, all_pairs=True), cepip.get.table(adata, "shuffles")]
+        cepip.tl.programs(adata, donor_key="donor", mask_obs=mask, groupby="cell_type", **options)
+        tables += [
+            cepip.get.programs(adata),
+            adata.obsm["cepip_programs"].round(4),
+            cepip.get.program_summary(adata).round(5),
+        ]
         for unit in ("donor", "cell"):
             cepip.tl.deg(adata, unit=unit, **options)
             tables.append(cepip.get.deg(adata).sort_values(["subset", "contrast", "gene"]))

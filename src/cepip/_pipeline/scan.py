@@ -20,8 +20,9 @@ from .._read.expression import Expression
 from .._read.kind import check_kind
 from .._read.population import Population, read_covariates
 from .._store.entry import Done
+from .._store.programs import partners_in_programs
 from .._store.schema import DEFAULT_KEYS, Result, stored_in
-from .._store.stored import Stored, is_result
+from .._store.stored import Stored, is_result, open_result
 from .._store.write import Target
 from .relation import Relation
 from .screen import Screener, values_checksum
@@ -47,7 +48,7 @@ def screen_for(adata: AnnData, key: str, gois: list[str] | None) -> Stored | Non
     """Return the screen that gives the partners, or None if it has nothing to do with the GOIs."""
     if gois and key == DEFAULT_KEYS["screen"] and not is_result(adata.uns.get(key), "screen"):
         return None
-    screen = Stored(adata, key, "screen")
+    screen = open_result(adata, key, ("screen", "programs"))
     missing = [goi for goi in gois or () if goi not in screen.gois]
     if missing and missing != gois:
         raise InputError(f"The screen {key!r} lacks {listing(missing)}. Run `cepip.tl.screen` for all of `gois`.")
@@ -98,8 +99,9 @@ def run_scan(
 
 def _check_same_values(screen: Stored, expression: Expression) -> None:
     is_its_source = all(screen.params[name] == expression.params[name] for name in ("layer", "use_raw"))
-    if is_its_source and screen.has("screen") and screen.checksums.get("values", np.empty(0)).size:
-        found = values_checksum(expression, [dict(screen.table("screen"))])
+    if is_its_source and screen.checksums.get("values", np.empty(0)).size:
+        genes = [screen.gois] if screen.kind == "programs" else screen.table("screen")[["goi", "partner"]].to_numpy().T
+        found = values_checksum(expression, genes)
         if found.size and not screen.is_unchanged("values", found):
             raise InputError(f"The values in {expression.slot} are not those that the screen read. Run it again.")
 
@@ -116,6 +118,11 @@ def _stored_partners(
     if screen.params["groupby"] not in {None, population.params["groupby"]}:
         raise InputError(f"The screen was by {screen.params['groupby']!r}. Rerun it with this `groupby`, or with none.")
     level = screen.pick(subset if screen.params["groupby"] else None)
+    if screen.kind == "programs":
+        hubs, of_gene = partners_in_programs(screen, level)
+        if not hubs:
+            raise AnalysisError("there is no program to scan.")
+        return {goi: of_gene.get(goi, []) for goi in gois or hubs}
     pairs, ranking = screen.table("screen", level), screen.table("ranking", level)
     if ranking.empty:
         raise AnalysisError(screen.status("screen", level))

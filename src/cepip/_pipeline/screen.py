@@ -1,6 +1,6 @@
 """Screening each subset for partners."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -176,12 +176,13 @@ def run_screen(target: Target, screener: Screener, method: Rule, rule: PartnerRu
         )
 
     results = for_each(population.subsets, screen_subset, Screened)
-    values = values_checksum(expression, [result.screen for result in results.values() if result.screen])
+    tables = [result.screen for result in results.values() if result.screen]
+    values = values_checksum(expression, (pairs[role] for pairs in tables for role in ("goi", "partner")))
     checksums = checksum.of_population(target.adata, population) | {"values": values}
     return store(target, [Done("screen", params, results)], population=population, checksums=checksums)
 
 
-def values_checksum(expression: Expression, pairs: Sequence[Table]) -> Floats:
-    """Return the checksum of the genes that a screen paired."""
-    names = tuple(sorted({name for table in pairs for role in ("goi", "partner") for name in set(table[role])}))
+def values_checksum(expression: Expression, genes: Iterable[Iterable[str]]) -> Floats:
+    """Return the checksum of the genes that a result names."""
+    names = tuple(sorted(set().union(*genes)))
     return checksum.checksum(expression.means([names], np.arange(expression.adata.n_obs)).values())

@@ -51,6 +51,7 @@ def store(
     donor_labels: pd.Index | None = None,
     checksums: Mapping[str, Floats] | None = None,
     matrices: Mapping[str, Any] | None = None,
+    scores: pd.DataFrame | None = None,
 ) -> AnnData | None:
     """Announce some steps and store them, dropping whatever was built on their last run."""
     if population is not None and population.warnings:
@@ -70,7 +71,7 @@ def store(
     announce(steps, str(entry["params"].get("goi")), known)
     checksums = earlier.checksums if earlier else checksums or {}
     if target.kind != "fit":
-        return target.write({**entry, **(matrices or {})}, checksums)
+        return target.write({**entry, **(matrices or {})}, checksums, scores)
     before = earlier.entry["summary"]["verdict"] if earlier else [""] * len(entry["summary"])
     for subset, old, verdict in zip(steps[0].results, before, entry["summary"]["verdict"], strict=True):
         log(subset, verdict * (verdict != old))

@@ -68,10 +68,7 @@ def depth_of_logs(expression: Expression, cells: Ints, depth_key: str | None) ->
         )
     totals = expression.cell_totals(cells)
     # A single count is a cell's least value, and is worth the less the deeper the cell is.
-    of_one_count = np.expm1(totals.least * np.log(expression.log_base))
-    depth = (
-        np.median(of_one_count[totals.detected > 0]) * 1e3 / of_one_count if totals.detected.any() else totals.detected
-    )
+    depth = 1e9 / np.expm1(totals.least * np.log(expression.log_base))  # only its log counts, up to a constant
     return depth if expression.kind.step_share >= 0.98 and _varies(depth) else totals.detected
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.arrays import Bools, Ints
+from .._core.arrays import Bools, Floats, Ints
 from .._core.covariates import Covariates, Term
 from .._core.errors import CepipWarning, InputError, arg, listing
 from .depth import are_empty
@@ -126,6 +126,16 @@ def categories(adata: AnnData, skip: Collection[str], cells: Ints) -> dict[str, 
         if values.iloc[:2000].astype(str).nunique() <= min(limit, cells.size / 5):
             found[name] = pd.factorize(values.astype(str) if values.dtype == object else values)[0].astype(np.int32)
     return found
+
+
+def quantities(adata: AnnData, skip: Collection[str], cells: Ints) -> dict[str, Floats]:
+    """Return the numeric columns of `.obs` in some cells."""
+    columns = in_memory(adata.obs).iloc[cells].items()
+    return {
+        name: as_floats(values)
+        for name, values in columns
+        if isinstance(name, str) and name not in skip and is_numeric(values)
+    }
 
 
 def read_covariates(

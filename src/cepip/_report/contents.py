@@ -17,6 +17,9 @@ from .._store.stored import Stored, is_result, result_keys
 _SCREEN = Figure(11, "screen", "The genes that correlate with the GOI. Its partners are red.")
 _OF_KIND = {
     "screen": _SCREEN,
+    "programs": Figure(
+        29, "programs", "Genes that rise together within donors, the strongest program, and its donors."
+    ),
     "scan": Figure(27, "scan", "The method for many GOIs."),
     "cscore": Figure(28, "cscore", "Co-expression from counts, free of the effect of sequencing depth."),
 }
@@ -57,6 +60,9 @@ def tables_of(stored: Stored) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "cells", get.cells(adata, key=key).rename_axis("cell").reset_index()
         for name in (name for step in stored.steps if step in STEPS for name in STEPS[step].getters):
             yield name, getattr(get, name)(adata, key=key)
+    elif stored.kind == "programs":
+        yield key, get.program_summary(adata, key=key)
+        yield f"{prefix}genes", get.programs(adata, key=key)
     elif stored.kind == "scan":
         yield key, get.scan(adata, key=key)
     elif stored.kind != "screen":

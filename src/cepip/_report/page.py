@@ -15,10 +15,11 @@ from .._store.stored import Stored
 from .contents import Plot
 from .prose import sentences, verdict
 
-_WIDE = {"overview", "band", "rskfcv", "stability", "validate"}
+_WIDE = {"overview", "band", "rskfcv", "stability", "validate", "programs"}
 _SHOWN = {
     "associate": ["outcome", "n", "beta_std", "ci_low", "ci_high", "pval_adj", "delta_r2", "coding", "status"],
     "deg_contrasts": ["contrast", "n_first", "n_second", "n_genes", "n_up", "n_down", "status"],
+    "programs": ["program", "size", "mean_r", "pval_heldout", "follows", "follows_share"],
     "scan": ["goi", "n_partners", "de", "ip_x", "iprs", "n_module", "overlap_goi", "status"],
 }
 

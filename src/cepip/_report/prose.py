@@ -2,6 +2,7 @@
 
 from .._core.errors import OK
 from .._pipeline.cscore import Coexpressed, Differences
+from .._pipeline.programs import Programs
 from .._pipeline.scan import Scanned
 from .._pipeline.screen import Screened
 from .._pipeline.step import STEPS
@@ -9,7 +10,13 @@ from .._store.schema import Result
 from .._store.stored import Stored
 
 _RESULTS: dict[str, type[Result]] = {name: step.writes for name, step in STEPS.items()}
-_RESULTS |= {"screen": Screened, "scan": Scanned, "cscore": Coexpressed, "diff_cscore": Differences}
+_RESULTS |= {
+    "programs": Programs,
+    "screen": Screened,
+    "scan": Scanned,
+    "cscore": Coexpressed,
+    "diff_cscore": Differences,
+}
 
 
 def verdict(stored: Stored, subset: str) -> str:

@@ -8,12 +8,13 @@ from .._core.errors import OK, Status
 
 FORMAT_VERSION = 2
 
-Kind = Literal["fit", "screen", "scan", "cscore", "diff_cscore"]
+Kind = Literal["fit", "screen", "scan", "cscore", "diff_cscore", "programs"]
 """The kinds of result, each named after the function that starts it."""
 
 DEFAULT_KEYS: dict[Kind, str] = {
     "fit": "cepip",
     "screen": "cepip_screen",
+    "programs": "cepip_programs",
     "scan": "cepip_scan",
     "cscore": "cscore",
     "diff_cscore": "diff_cscore",

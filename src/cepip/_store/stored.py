@@ -35,6 +35,11 @@ def result_keys(adata: AnnData, kind: Kind) -> list[str]:
     return [key for key, entry in adata.uns.items() if is_result(entry, kind)]
 
 
+def own_columns(adata: AnnData, names: Iterable[str]) -> set[str]:
+    """Return the columns of `.obs` that copies of some per-cell values would have, for every analysis."""
+    return {obs_name(key, name) for name in names for key in result_keys(adata, "fit")}
+
+
 def open_result(adata: AnnData, key: str, kinds: Iterable[Kind] = DEFAULT_KEYS) -> "Stored":
     """Open whichever of some kinds of result a key holds."""
     kinds = list(kinds)
@@ -116,6 +121,8 @@ class Stored:
     @cached_property
     def gois(self) -> set[str]:
         """The GOIs of an analysis or a screen."""
+        if self.kind == "programs":
+            return set(self.table("program_genes", columns=["gene"])["gene"])
         return {self.params["goi"]} if self.kind == "fit" else set(self.table("ranking", columns=["goi"])["goi"])
 
     @cached_property
@@ -207,6 +214,13 @@ class Stored:
         if not isinstance(frame, pd.DataFrame) or "subset" not in frame:
             raise MissingError(f"`.obsm[{self.key!r}]` is gone. Run `cepip.tl.fit` again.")
         return frame if self._format_1_fingerprint is None else migrate.upgrade_cells(self, frame)
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The programs' scores in `.obsm[key]`."""
+        if not isinstance(frame := in_memory(self.adata.obsm.get(self.key)), pd.DataFrame):
+            raise MissingError(f"`.obsm[{self.key!r}]` is gone. Run `cepip.tl.programs` again.")
+        return frame
 
     @cached_property
     def subset_codes(self) -> Ints:

@@ -19,7 +19,7 @@ from .._core.labels import LABELS, final_groups
 from .._read.frames import from_codes, in_memory
 from . import checksum, migrate
 from .entry import Done
-from .schema import Kind, colors_name, obs_name
+from .schema import DEFAULT_KEYS, Kind, colors_name, obs_name
 from .stored import Stored, check_is_anndata, is_result, label_colors, label_order, result_keys
 
 
@@ -46,6 +46,9 @@ class Target:
             raise _taken(f".uns[{self.key!r}]")
         if self.kind == "fit" and self.key in self.adata.obsm and "subset" not in self._record_columns():
             raise _taken(f".obsm[{self.key!r}]")
+        is_ours = self.key in self.adata.uns or self.key == DEFAULT_KEYS["programs"]  # `concat` drops `.uns`
+        if self.kind == "programs" and self.key in self.adata.obsm and not is_ours:
+            raise _taken(f".obsm[{self.key!r}]")
 
     def _record_columns(self) -> list[str]:
         return [str(name).removesuffix("_") for name in getattr(self.adata.obsm.get(self.key), "columns", ())]
@@ -65,11 +68,13 @@ class Target:
             if obs_name(self.key, name) in self.adata.obs.columns:
                 raise _taken(f".obs[{obs_name(self.key, name)!r}]")
 
-    def write(self, entry: dict[str, Any], checksums: Mapping[str, Floats]) -> AnnData | None:
-        """Store a result that has no per-cell values."""
+    def write(
+        self, entry: dict[str, Any], checksums: Mapping[str, Floats], scores: pd.DataFrame | None = None
+    ) -> AnnData | None:
+        """Store a result whose only per-cell values, if any, are scores."""
         about = {"n_obs": self.adata.n_obs, "n_vars": self.adata.n_vars}
         entry = about | entry | {"checksums": {"cells": checksum.of_names(self.adata), **checksums}}
-        return self._commit(uns={self.key: entry}, obs={}, obsm={})
+        return self._commit(uns={self.key: entry}, obs={}, obsm={} if scores is None else {self.key: scores})
 
     def write_analysis(
         self,
@@ -118,17 +123,19 @@ class Target:
                 )
             is_needed = name in copies or colors != LABELS[name]  # the user's colours wait for the next run
             uns[colors_name(key, name)] = np.array(list(colors.values()), object) if is_needed else None
-        # anndata cannot save a column that is named like the index.
-        columns = {name + "_" * (name == adata.obs_names.name): values for name, values in record.items()}
         return self._commit(
             uns=uns,
             obs={obs_name(key, name): values for name, values in changes.items()},
-            obsm={key: pd.DataFrame(columns, adata.obs_names, copy=False)},
+            obsm={key: pd.DataFrame(record, adata.obs_names, copy=False)},
         )
 
     def _commit(self, *, uns: dict[str, Any], obs: dict[str, Any], obsm: dict[str, pd.DataFrame]) -> AnnData | None:
         """Set the given entries, and remove those given as None."""
         target = self.adata.copy() if self.copy else self.adata
+        for frame in obsm.values():  # anndata cannot save a column with a slash, or one that is named like the index
+            frame.columns = pd.Index(
+                [name.replace("/", "_") + "_" * (name == frame.index.name) for name in frame.columns], dtype=object
+            )
         old_obs: Any = target.obs
         old_uns, old_obsm = dict(target.uns), {key: target.obsm.get(key) for key in obsm}
         if target.is_view:  # this makes it an object of its own, with anndata's warning that the parent is spared

@@ -5,10 +5,11 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
-from .._core.errors import MissingError, check_choice
+from .._core.errors import MissingError, check_choice, listing
 from .._docs import ALL_SUBSETS, SCREEN_KEY, documented
 from .._read.frames import did_you_mean
-from .._store.stored import find_screen, open_screen
+from .._store.programs import partners_in_programs
+from .._store.stored import Stored, find_screen, is_result, open_screen
 
 __all__ = ["partners", "ranking", "screen"]
 
@@ -71,9 +72,9 @@ def ranking(
 
 
 @documented(
-    goi="A GOI that was screened, or that `tl.cepip` analysed.",
+    goi="A GOI that was screened, that `tl.cepip` analysed, or that is in a program.",
     key='By default `"cepip_screen"` or, if that lacks the GOI, `"cepip"`. Pass `"cepip"` for the partners\n'
-    "that the analysis used.",
+    'that the analysis used, and `"cepip_programs"` for the rest of a program.',
     direction='`"positive"`, `"negative"` or `"both"`.',
 )
 def partners(
@@ -98,6 +99,12 @@ def partners(
     >>> cepip.tl.cepip(adata, "GOI", cepip.get.partners(adata, "GOI"), donor_key="donor")
     """
     check_choice("direction", direction, ("positive", "negative", "both"))
+    if is_result(adata.uns.get(key or ""), "programs"):
+        programs = Stored(adata, key or "", "programs")
+        hubs, of_gene = partners_in_programs(programs, programs.pick(subset))
+        if goi not in of_gene:
+            raise MissingError(f"{goi!r} is in no program. The hubs are: {listing(hubs, 30) or 'none'}.")
+        return [] if direction == "negative" else of_gene[goi]
     stored = find_screen(adata, key, goi)
     if goi not in stored.gois:
         raise MissingError(

@@ -8,6 +8,7 @@ from ._donors import *
 from ._gate import *
 from ._genes import *
 from ._overview import *
+from ._programs import *
 from ._scores import *
 from ._trust import *
 

@@ -5,6 +5,7 @@ from ._cscore import *
 from ._downstream import *
 from ._method import *
 from ._partners import *
+from ._programs import *
 from ._steps import *
 from ._trust import *
 

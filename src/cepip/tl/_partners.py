@@ -169,8 +169,9 @@ def check_partners(
 
 
 @documented(
-    gois="The GOIs. By default, all for which the screen found positive partners.",
-    screen_key="The screen that gives the partners. Where the arguments that choose cells and values are `None`, they\n"
+    gois="The GOIs. By default, all for which the screen found positive partners, or the programs' hubs.",
+    screen_key="The screen, or the programs, that give the partners. Where the arguments that choose cells and\n"
+    "values are `None`, they "
     "are the screen's; others do not change its partners. Without a screen of `gois`, they are screened here, in\n"
     "each subset, as :func:`cepip` would.",
     settings='Further arguments of :func:`cepip` that set the method, such as `{"crossing": "first"}`.',
@@ -222,7 +223,7 @@ def scan(
             expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key
         )
     else:
-        if screen.params["method"] == "cscore":  # which read counts, and the method cannot use those
+        if screen.params.get("method") == "cscore":  # which read counts, and the method cannot use those
             use_raw, check_values = bool(use_raw), check_values is not False
         expression = inherited_expression(
             screen,

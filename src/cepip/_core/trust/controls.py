@@ -107,6 +107,16 @@ def closest_grouping(y: Floats, groupings: Mapping[str, Ints]) -> tuple[str, flo
     return closest, shares[closest]
 
 
+def closest_column(y: Floats, groupings: Mapping[str, Ints], numbers: Mapping[str, Floats]) -> tuple[str, float]:
+    """Return the grouping, or the number by a straight line, that explains most of y."""
+    found = [closest_grouping(y, groupings)] if groupings and y.std() > 0 else []
+    for name, values in numbers.items():
+        known = np.isfinite(values)
+        if 2 * known.sum() > y.size and values[known].std() * y[known].std() > 0:
+            found.append((name, float(np.corrcoef(values[known], y[known])[0, 1] ** 2)))
+    return max(found, key=lambda item: item[1], default=("", np.nan))
+
+
 def is_copy(codes: Ints, labels: Ints) -> bool:
     """Whether a grouping is the same as some labels of three or more levels, as a renamed copy of them is."""
     n_levels = np.unique(labels).size

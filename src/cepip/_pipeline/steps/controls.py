@@ -24,8 +24,8 @@ from ..._read.expression import IN_OBS, Expression
 from ..._read.frames import as_names
 from ..._read.kind import check_kind
 from ..._read.population import categories
-from ..._store.schema import Result, obs_name, stored_in
-from ..._store.stored import result_keys
+from ..._store.schema import Result, stored_in
+from ..._store.stored import own_columns
 from ..step import Figure, Run, Step, copied_to_obs, unstored
 from .fit import Fit, FitStep
 
@@ -168,7 +168,7 @@ class ControlsStep(ControlSettings, Step):
 
 def _groupings(analysis: "Analysis", run: Run, cells: Ints) -> dict[str, Ints]:
     adata, donor_key = analysis.stored.adata, analysis.stored.params["donor_key"]
-    ours = [obs_name(key, name) for key in result_keys(adata, "fit") for name in copied_to_obs()]
+    ours = own_columns(adata, copied_to_obs())
     found = categories(adata, ours, cells)
     for labels in (
         analysis.stored.values(name)[cells] for name in ("group", "cell_class") if name in analysis.stored.cell_values
