@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -115,7 +115,11 @@ METHOD_SECTIONS = {
 
 
 def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Callable[[F], F]:
-    """Write a function's Parameters section from its signature, `SHARED` and its own descriptions."""
+    """Write a function's Parameters section from its signature, `SHARED` and its own descriptions.
+
+    The function then refuses any argument that does not fit its annotation.
+    """
+    from ._core.arguments import checked  # imports NumPy, which `cepip --help` does not need
 
     def decorate(func: F) -> F:
         if func.__doc__:  # python -OO strips docstrings
@@ -129,7 +133,7 @@ def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Call
                 lines.append(f"{name}\n{textwrap.indent(known[name], '    ')}")
             head, heading, tail = inspect.cleandoc(func.__doc__).partition("\n\nReturns\n-------")
             func.__doc__ = "\n".join([head, *lines]) + heading + tail
-        return func
+        return cast(F, checked(func))
 
     return decorate
 

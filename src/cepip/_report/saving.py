@@ -43,7 +43,7 @@ def save(
     subset: object | None = None,
     checks: bool = True,
     figures: bool = True,
-    dpi: int = 130,
+    dpi: float = 130,
     n_jobs: int | None = None,
 ) -> Path:
     """Save the tables, figures and settings, and a report that can be read without Python.
@@ -84,7 +84,7 @@ def save_with(
     key: str = "cepip",
     subset: object | None = None,
     figures: bool = True,
-    dpi: int = 130,
+    dpi: float = 130,
     notes: list[str] | None = None,
     extra_files: Mapping[str, Callable[[Path], object]] | None = None,
     replaces: str | None = None,
@@ -151,7 +151,7 @@ def _tables(results: Iterable[Stored], outdated: Mapping[str, str]) -> dict[str,
 
 
 def _draw(
-    plots: list[tuple[Stored, Plot]], results: Mapping[Stored, list[str]], folder: Path, dpi: int
+    plots: list[tuple[Stored, Plot]], results: Mapping[Stored, list[str]], folder: Path, dpi: float
 ) -> dict[str, list[tuple[Plot, Path]]]:
     drawn: dict[str, list[tuple[Plot, Path]]] = {stored.key: [] for stored in results}
     names = Names(60)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._core.arguments import conform
 from .._core.arrays import Array, Floats, Ints
 from .._core.errors import InputError, MissingError, Status, arg, listing
 from .._core.labels import LABELS
@@ -21,8 +22,7 @@ R = TypeVar("R", bound=Result)
 
 def check_is_anndata(adata: object) -> None:
     """Refuse any other object."""
-    if not isinstance(adata, AnnData):
-        raise InputError(f"`adata` must be an AnnData, not a {type(adata).__name__}.")
+    conform("adata", adata, AnnData)
 
 
 def is_result(entry: object, kind: str) -> bool:

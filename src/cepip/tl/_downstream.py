@@ -56,7 +56,7 @@ def associate(
     outcomes: str | Sequence[str],
     *,
     predictor: Predictor = AssociateStep.predictor,
-    covariates: str | Sequence[str] = (),
+    covariates: str | Sequence[str] | None = (),
     donor_table: DonorTable = None,
     min_donors: int = AssociateStep.min_donors,
     key: str = "cepip",

@@ -1,6 +1,7 @@
 """How far to trust a result: its controls, its bootstrap, and the test for a bend."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from anndata import AnnData
 
@@ -27,7 +28,7 @@ __all__ = ["bend", "controls", "stability"]
 )
 def controls(
     adata: AnnData,
-    gene_sets: Mapping[str, Sequence[str]] | None = None,
+    gene_sets: Mapping[Any, Sequence[str]] | None = None,
     *,
     n_sets: int = ControlSettings.n_sets,
     n_shuffles: int | None = ControlSettings.n_shuffles,
