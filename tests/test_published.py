@@ -11,6 +11,7 @@ import pytest
 import cepip
 from cepip._cli import main
 from cepip._reproduce.compare import NUMERICAL, PUBLISHED
+from cepip.datasets import _download
 
 from support import DATA
 
@@ -22,6 +23,13 @@ class Handler(SimpleHTTPRequestHandler):
         self.server.requests.append(self.path)
         output.write(source.read(1000 if self.server.cuts_off else -1))
 
+    def send_header(self, keyword, value):
+        if keyword != "Content-Length" or self.server.gives_length:
+            super().send_header(keyword, value)
+
+    def translate_path(self, path):
+        return str(self.server.instead.get(path) or super().translate_path(path))
+
     def log_message(self, *_):
         pass
 
@@ -29,7 +37,7 @@ class Handler(SimpleHTTPRequestHandler):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=STANDIN / "seaad")) as served:
-        served.requests, served.cuts_off = [], False
+        served.requests, served.cuts_off, served.gives_length, served.instead = [], False, True, {}
         thread = threading.Thread(target=served.serve_forever, args=(0.01,))
         thread.start()
         monkeypatch.setenv("CEPIP_DATA_URL", f"http://127.0.0.1:{served.server_port}")
@@ -52,15 +60,56 @@ def test_files_are_downloaded_once(server, tmp_path, caplog):
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
 
 
-def test_a_download_that_is_cut_off_leaves_nothing(server, tmp_path):
-    server.cuts_off = True
+@pytest.mark.parametrize("gives_length", [True, False])
+def test_a_download_that_is_cut_off_leaves_nothing(server, tmp_path, gives_length):
+    server.cuts_off, server.gives_length = True, gives_length
     with pytest.raises(cepip.InputError, match=r"pvm3_cells\.csv could not be downloaded"):
         cepip.datasets.seaad()
     assert not list(tmp_path.iterdir())
 
 
-def reproduce(study, data, out):
-    status = main(["reproduce", study, "--data", str(data), "--out", str(out), "--no-figures", "--quiet"])
+def test_without_a_length_only_the_published_number_of_cells_is_kept(server, tmp_path, monkeypatch):
+    server.gives_length = False
+    with pytest.raises(cepip.InputError, match="1,000 of the 2,511 cells"):
+        cepip.datasets.seaad("hkg8")
+    monkeypatch.setitem(_download._ROWS, "hkg8_cells.csv", 1000)
+    with pytest.raises(cepip.InputError, match=r"donors\.csv.*may be cut short"):
+        cepip.datasets.seaad("hkg8")
+    assert [path.name for path in tmp_path.iterdir()] == ["hkg8_cells.csv"]
+
+
+@pytest.mark.parametrize("page", ["\n<!DOCTYPE html><p>Please sign in", ""])
+def test_a_web_page_is_not_kept(server, tmp_path, tmp_path_factory, page):
+    server.instead["/pvm3_cells.csv"] = path = tmp_path_factory.mktemp("served") / "page.csv"
+    path.write_text(page)
+    with pytest.raises(cepip.InputError, match="a web page"):
+        cepip.datasets.seaad()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_cache_in_the_home_folder_is_cleared(server, tmp_path, monkeypatch):
+    for variable, value in {"HOME": tmp_path, "USERPROFILE": tmp_path, "CEPIP_CACHE": "~/x"}.items():
+        monkeypatch.setenv(variable, str(value))
+    cepip.datasets.seaad()
+    assert list((tmp_path / "x").iterdir())
+    cepip.datasets.clear_cache()
+    assert not list((tmp_path / "x").iterdir())
+
+
+def test_the_mirror_may_be_a_folder_or_empty(server, monkeypatch):
+    monkeypatch.setitem(_download._SOURCES, "donors.csv", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("CEPIP_DATA_URL", str(STANDIN / "seaad"))
+    assert cepip.datasets.seaad("hkg8").n_obs == 1000
+    monkeypatch.setenv("CEPIP_DATA_URL", "")
+    assert _download.published_file("donors.csv", None).is_file()
+    assert server.requests == ["/donors.csv"]
+    monkeypatch.setenv("CEPIP_DATA_URL", "nowhere")
+    with pytest.raises(cepip.InputError, match="CEPIP_DATA_URL is 'nowhere'"):
+        cepip.datasets.seaad()
+
+
+def reproduce(study, data, out, *flags):
+    status = main(["reproduce", study, "--data", str(data), "--out", str(out), "--no-figures", "--quiet", *flags])
     return status, pd.read_csv(out / "00_check.csv")
 
 

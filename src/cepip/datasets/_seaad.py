@@ -12,7 +12,7 @@ import pandas as pd
 from anndata import AnnData, concat
 from scipy import sparse
 
-from .._core.errors import InputError, check_choice, listing
+from .._core.errors import InputError, arg, check_choice, listing
 from .._docs import documented
 from ._download import published_file
 
@@ -56,7 +56,7 @@ def seaad(
     if region_set is not None:
         check_choice("region_set", region_set, REGION_SETS)
     if all_genes and arm != "pvm3":
-        raise InputError('`all_genes=True` is only for `arm="pvm3"`.')
+        raise InputError(f"{arg('all_genes', True)} is only for {arg('arm', 'pvm3')}.")
     logging.getLogger("cepip").warning(TERMS)
     return load(arm, folder, region_set=region_set, all_genes=all_genes)
 
