@@ -129,6 +129,18 @@ def test_seaad_agrees_but_for_the_known_spine(tmp_path):
         assert "NeoC: " in (tmp_path / arm / "04_log.txt").read_text("utf-8")
 
 
+def test_half_of_the_data_is_no_success(tmp_path):
+    data = shutil.copytree(STANDIN / "seaad", tmp_path / "half")
+    for path in data.glob("*_cells.csv"):
+        cells = pd.read_csv(path, dtype=str)
+        cells[cells["region_set"] == "NeoC"].to_csv(path, index=False)
+    status, check = reproduce("seaad", data, tmp_path / "out", "--no-deg")
+    not_run = check[check["status"] == "NOT RUN"]
+    assert status == 1
+    assert not_run["explained"].equals(not_run["step"] == "08_deg")
+    assert set(not_run["region_set"][~not_run["explained"]]) == {"NonNeoC"}
+
+
 def test_prostate_agrees_and_a_wrong_value_would_not(tmp_path):
     status, check = reproduce("prostate", STANDIN / "pca", tmp_path / "out")
     assert (status, len(check)) == (0, 133)

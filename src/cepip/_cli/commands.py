@@ -168,17 +168,15 @@ def _report(
 
 
 def reproduce(options: Namespace) -> int:
-    """Rerun a published analysis. The status is 1 if a value differs for no known reason."""
+    """Rerun a published analysis. The status is 1 if a value differs, or is missing, for no known reason."""
     from .._reproduce import compare, output, prostate, seaad
 
     _open_folder(options)
     if options.study == "seaad":
         check = seaad.reproduce_seaad(options.data, options.out, deg=options.deg, figures=options.figures)
-        failing = [compare.DIFFERENT]
     else:
         check = prostate.reproduce_prostate(options.data, options.out, figures=options.figures)
-        failing = [compare.DIFFERENT, compare.NOT_RUN]
     for status, note, count in check.value_counts(["status", "note"]).reset_index().to_numpy():
         print(f"{count:4} {status}{f': {note}' if note else ''}")
     print(f"Check table: {output.save_check(check, options.out)}")
-    return int((check["status"].isin(failing) & ~check["explained"]).any())
+    return int((check["status"].isin([compare.DIFFERENT, compare.NOT_RUN]) & ~check["explained"]).any())

@@ -60,6 +60,9 @@ def reproduce_seaad(data: Path | None, out: Path, *, deg: bool = True, figures: 
     check = compare(reference, values)
     for row, finding in findings.items():
         check.loc[row, "note"], check.loc[row, "explained"] = finding.note, finding.explained
+    if all_genes is None:
+        left_out = (check["step"] == "08_deg") & (check["status"] == NOT_RUN)
+        check.loc[left_out, "note"], check.loc[left_out, "explained"] = "differential expression was left out", True
     return check
 
 
