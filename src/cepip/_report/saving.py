@@ -3,13 +3,15 @@
 import os
 import platform
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from anndata import AnnData
+from xlsxwriter.exceptions import FileCreateError
 
 from .._core.errors import CepipWarning, InputError, check_number
 from .._core.parallel import progress
@@ -104,7 +106,7 @@ def save_with(
         "other_cells": outdated,
         "versions": versions,
     }
-    with staged(folder, settings, replaces) as scratch:
+    with _naming_the_cause(folder), staged(folder, settings, replaces) as scratch:
         write_tables(_tables(results, outdated), scratch)
         plots = [
             (stored, plot)
@@ -114,14 +116,53 @@ def save_with(
             for plot in sorted(plots_of(stored, level), key=lambda plot: plot.number)
         ]
         drawn = _draw(plots if figures else [], results, scratch, dpi)
-        for name, write in (extra_files or {}).items():
-            write(scratch / name)
-        earlier = [name for name in left_over(folder, scratch) if name != REPORT]
-        page = render(
-            results, drawn, notes=notes or [], outdated=outdated, left_over=earlier, version=versions["cepip"]
-        )
-        (scratch / REPORT).write_text(page, "utf-8")
+
+        def write_report(notes: list[str]) -> None:
+            earlier = [name for name in left_over(folder, scratch) if name != REPORT]
+            page = render(results, drawn, notes=notes, outdated=outdated, left_over=earlier, version=versions["cepip"])
+            (scratch / REPORT).write_text(page, "utf-8")
+
+        _write_with_extras(write_report, notes or [], extra_files or {}, scratch)
     return folder / REPORT
+
+
+def _write_with_extras(
+    write_report: Callable[[list[str]], None],
+    notes: list[str],
+    files: Mapping[str, Callable[[Path], object]],
+    folder: Path,
+) -> None:
+    """Write the further files and the report. If they fail, or leave it no room, the report goes without them."""
+    try:
+        for name, write in files.items():
+            write(folder / name)
+        write_report(notes)
+    except Exception as error:
+        if not files:
+            raise
+        for name in files:
+            (folder / name).unlink(missing_ok=True)
+        note = f"{', '.join(files)} could not be written, and is left out: {_cause(error)}"
+        write_report([*notes, note])
+        warnings.warn(note, CepipWarning, stacklevel=1)
+
+
+@contextmanager
+def _naming_the_cause(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, FileCreateError) as error:
+        raise InputError(f"Cannot save into {str(folder)!r}: {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    """Give the system's words for a failure, which HDF5 and xlsxwriter wrap in errors of their own."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OSError) and cause.errno:
+            return f"{os.strerror(cause.errno)}."
+        cause = cause.__context__
+    return " ".join([f"{str(error).rstrip('.') or type(error).__name__}.", *getattr(error, "__notes__", [])])
 
 
 def _why_outdated(stored: Stored) -> str | None:
