@@ -91,7 +91,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_run_options(run: argparse.ArgumentParser) -> None:
-    run.add_argument("data", type=Path, metavar="DATA.h5ad", help="Log-normalised values, or counts with --normalize.")
+    run.add_argument(
+        "data", type=Path, metavar="DATA", help="An h5ad file or zarr folder: log values, or counts with --normalize."
+    )
     run.add_argument("--goi", required=True, metavar="GENE", help=SHARED["goi"].replace("`", ""))
     run.add_argument("--normalize", action="store_true", help="Analyse log1p of the counts per 10,000.")
     run.add_argument("--depth-key", metavar="NAME", help="The column of .obs with each cell's total count.")
