@@ -56,7 +56,9 @@ def run(options: Namespace) -> int:
     """Analyse a file."""
     _check_before_work(options)
     replaces = _open_folder(options, [_ANNOTATED] * options.h5ad)
-    table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"])
+    table = options.donor_table and read_donor_table(
+        options.donor_table, [options.donor_key, "donor"], [*options.outcomes, *options.donor_covariates]
+    )
     adata = read_file(options.data, backed=options.backed)
     if options.normalize:
         counts = Expression(adata, options.layer, gene_symbols=options.gene_symbols, check_values=options.check_values)

@@ -3,9 +3,12 @@
 import csv
 import io
 import re
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
-from zipfile import BadZipFile
+from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import pandas as pd
 
@@ -15,10 +18,14 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 _MISSING_NUMBER = {"-", "–", ".", "?"}
 _DECIMAL_COMMA = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_UNCALCULATED = "<formula without a value>"
 
 
-def read_donor_table(path: Path, id_names: list[str]) -> pd.DataFrame:
-    """Read a table indexed by donor, as text. Donors are in a column of `id_names`, or else in the first."""
+def read_donor_table(path: Path, id_names: list[str], needed: Collection[str] | None = None) -> pd.DataFrame:
+    """Read a table indexed by donor, as text. Donors are in a column of `id_names`, or else in the first.
+
+    Formulas without a value are refused in the `needed` columns, by default all, and are missing in the others.
+    """
     if not path.is_file():
         raise InputError(f"The donor table {str(path)!r} does not exist.")
     wanted = {name.casefold() for name in id_names}
@@ -45,9 +52,16 @@ def read_donor_table(path: Path, id_names: list[str]) -> pd.DataFrame:
         )
     text = pd.DataFrame([(row + [""] * len(header))[: len(header)] for row in body], columns=header, dtype=object)
     text = text.loc[:, (text.columns != "") | (text != "").any().to_numpy()]
+    ids = next((name for name in text.columns if name.casefold() in wanted), text.columns[0])
+    used = {name.casefold() for name in [ids, _UNCALCULATED, *(text.columns if needed is None else needed)]}
+    affected = (text == _UNCALCULATED).any().to_numpy() | (text.columns == _UNCALCULATED)
+    if names := [name for name in text.columns[affected] if name.casefold() in used]:
+        raise InputError(
+            f"{path.name} has formulas that no spreadsheet has calculated, in {listing(names)}. "
+            "Recalculate and save it in one, or write the values themselves."
+        )
     if text.columns.has_duplicates:
         raise InputError(f"{path.name} has two columns named {listing(text.columns[text.columns.duplicated()])}.")
-    ids = next((name for name in text.columns if name.casefold() in wanted), text.columns[0])
     return text.set_index(ids).apply(_parse_column)
 
 
@@ -68,18 +82,32 @@ def _read_text(path: Path) -> list[list[str]]:
 def _read_workbook(path: Path) -> list[list[list[str]]]:
     from openpyxl import load_workbook
 
+    content = io.BytesIO(path.read_bytes())
     try:
-        workbook = load_workbook(path, data_only=True)
-    except BadZipFile as error:
-        raise InputError(f"{path.name} is not an xlsx workbook. Save it as one, or give it the ending .csv.") from error
+        values, formulas = load_workbook(content, data_only=True), load_workbook(content)
+        # Programs that cannot calculate store 0 and ask for this. openpyxl reports it as set even where it is not.
+        settings = ElementTree.fromstring(ZipFile(content).read("xl/workbook.xml")).iterfind("{*}calcPr")
+        awaits_calculation = any(setting.get("fullCalcOnLoad") in {"1", "true"} for setting in settings)
+    except Exception as error:  # other zip files, such as .ods, fail in many ways
+        raise InputError(
+            f"{path.name} is not an xlsx workbook, or is damaged. Save it as xlsx or, if it is text, name it .csv."
+        ) from error
+
+    def text(cell: Any, source: Any) -> str:
+        is_blank = cell.value is None and cell.data_type == "n"  # unlike a formula that gave ""
+        if source.data_type == "f" and (is_blank or (awaits_calculation and not cell.value)):
+            return _UNCALCULATED
+        return "" if cell.value is None else str(cell.value)
+
     return [
-        [["" if cell is None else str(cell) for cell in row] for row in sheet.values] for sheet in workbook.worksheets
+        [[text(cell, formulas[sheet.title][cell.coordinate]) for cell in row] for row in sheet.rows]
+        for sheet in values.worksheets
     ]
 
 
 def _parse_column(text: pd.Series) -> pd.Series:
     """Return numbers if every value is one, and otherwise the text, which `donor_variables` looks at again."""
-    text = text.mask(text.str.casefold().isin(_MISSING))
+    text = text.mask(text.str.casefold().isin({*_MISSING, _UNCALCULATED}))
     digits = text.mask(text.isin(_MISSING_NUMBER)).map(lambda value: value.replace("−", "-"), na_action="ignore")
     known = digits.dropna().astype(str)
     commas = known[known.str.fullmatch(_DECIMAL_COMMA)]
