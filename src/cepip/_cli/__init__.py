@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import logging
 import sys
 import warnings
@@ -13,6 +14,8 @@ from .parser import build_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gives one line and the status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does; a redirected stream may lack Greek
     options = build_parser().parse_args(argv)
     try:
         with _logging_to_stderr(quiet=options.quiet), Flags().in_use():
