@@ -9,8 +9,10 @@ import anndata
 import matplotlib
 
 from .. import datasets, get, tl
+from .._core.deg import DegSettings
 from .._core.errors import InputError
 from .._core.partners.screen import ScreenSettings
+from .._pipeline.steps.associate import AssociateStep
 from .._pipeline.steps.band import BandStep
 from .._pipeline.steps.cmrf import CmrfStep
 from .._pipeline.steps.fit import FitStep
@@ -26,7 +28,7 @@ from .._store.stored import Stored
 from .files import read_file, write_file
 from .messages import Flags, one_line
 from .normalise import add_normalised_layer
-from .parser import ASSOCIATION_FLAGS
+from .parser import ASSOCIATION_FLAGS, DEG_FLAGS
 
 T = TypeVar("T")
 
@@ -77,10 +79,12 @@ def run(options: Namespace) -> int:
                 options.outcomes,
                 covariates=options.donor_covariates,
                 donor_table=table,
-                min_donors=options.min_donors,
+                min_donors=_given(options.min_donors, AssociateStep.min_donors),
             )
     if options.deg:
-        tl.deg(adata, unit=options.deg, n_jobs=options.n_jobs)
+        with Flags(DEG_FLAGS).in_use():
+            min_donors = _given(options.min_donors, DegSettings.min_donors)
+            tl.deg(adata, unit=options.deg, min_donors=min_donors, n_jobs=options.n_jobs)
     notes = run_cheap_checks(adata, "cepip", options.n_jobs) if options.checks else []
     return _report(
         adata, options, replaces, notes, {_ANNOTATED: lambda path: write_file(adata, path)} if options.h5ad else {}
@@ -144,6 +148,8 @@ def _check_before_work(options: Namespace) -> None:
         raise InputError("--outcomes and --deg donor need --donor-key.")
     if (options.donor_table or options.donor_covariates) and not options.outcomes:
         raise InputError("--donor-table and --donor-covariates need --outcomes.")
+    if options.min_donors is not None and not (options.outcomes or options.deg == "donor"):
+        raise InputError("--min-donors needs --outcomes or --deg donor.")
     if options.normalize and (options.backed or options.use_raw):
         raise InputError("--normalize works on .X or a layer in memory. Leave out --backed and --use-raw.")
 

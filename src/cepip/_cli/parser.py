@@ -47,6 +47,7 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
 
 FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*METHOD_OPTIONS, "goi", "depth_key")}
 FLAGS |= {"folder": "--data", "unit": "--deg"}
+DEG_FLAGS = {"min_donors": "--min-donors"}
 ASSOCIATION_FLAGS = {
     "outcomes": "--outcomes",
     "covariates": "--donor-covariates",
@@ -114,5 +115,5 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     after.add_argument("--donor-covariates", default=(), help="Donor variables to adjust those for.", **_NAMES)
     after.add_argument("--donor-table", type=Path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
     after.add_argument(
-        "--min-donors", type=int, default=20, metavar="N", help="The fewest donors to test an outcome in."
+        "--min-donors", type=int, metavar="N", help="The fewest donors for --outcomes (20) and for --deg donor (5)."
     )
