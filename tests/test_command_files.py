@@ -160,6 +160,7 @@ def test_formulas_without_values_are_refused_where_they_are_needed(analysed, cap
     cepip.tl.donor_shares(analysed)
     with pytest.raises(cepip.InputError, match=r"formulas.*'Twice'"):
         cepip.tl.associate(analysed, "Twice", donor_table="donors.xlsx")
+    cepip.tl.associate(analysed, "cognition", donor_table="donors.xlsx")
     flags = ["--donor-key", "donor", "--outcomes", "cognition", "--donor-table", "donors.xlsx"]
     assert "formula" in refusal(capsys, *flags, "--donor-covariates", "twice")
     assert run(*flags) == 0
@@ -185,7 +186,7 @@ def test_output_in_a_legacy_encoding(toy, monkeypatch, encoding):
 
 def test_min_donors_reaches_deg(capsys):
     assert run("--donor-key", "donor", "--deg", "donor", "--min-donors", "25") == 0
-    assert cepip.get.deg_contrasts(ad.read_h5ad(ANNOTATED))["status"].str.endswith("is 25.").all()
+    assert cepip.get.deg_contrasts(ad.read_h5ad(ANNOTATED))["status"].str.endswith("--min-donors is 25.").all()
     capsys.readouterr()
     assert "--min-donors 0 must be" in refusal(capsys, "--donor-key", "donor", "--deg", "donor", "--min-donors", "0")
     assert "--min-donors needs" in refusal(capsys, "--min-donors", "3")

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .arrays import Array, Bools, Floats, Ints
 from .blocks.matrix import Matrix, runs_of
-from .errors import AnalysisError, check_choice, check_number
+from .errors import AnalysisError, arg, check_choice, check_number
 from .labels import GROUPS
 from .parallel import thread_map
 from .ranks.columns import rank_sums
@@ -93,12 +93,12 @@ def prepare(totals: GroupTotals, pair: list[int], settings: DegSettings) -> Cont
     sizes = totals.sizes[pair].sum(axis=1)
     if sizes.min() < settings.min_cells:
         small = GROUPS[pair[int(sizes.argmin())]]
-        raise AnalysisError(f"{small} has {sizes.min()} cells, and `min_cells` is {settings.min_cells}.")
+        raise AnalysisError(f"{small} has {sizes.min()} cells, and {arg('min_cells')} is {settings.min_cells}.")
     donors = paired_donors(totals, pair, settings)
     if settings.unit == "donor" and donors.size < settings.min_donors:
         raise AnalysisError(
             f"{donors.size} donors have {settings.min_cells_donor} cells in both groups, "
-            f"and `min_donors` is {settings.min_donors}."
+            f"and {arg('min_donors')} is {settings.min_donors}."
         )
     pct = totals.positive[pair] / sizes[:, None]
     genes = np.flatnonzero((pct.max(axis=0) >= settings.min_pct) & totals.is_finite)

@@ -1,7 +1,7 @@
 """The variables and the totals of a stored analysis's donors."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,19 +22,19 @@ DonorTotals: TypeAlias = str | Mapping[Any, float] | pd.Series | pd.DataFrame | 
 class DonorValues:
     """Looks up a stored analysis's donors in a table, if there is one, and then in `.obs`."""
 
-    def __init__(self, stored: Stored, table: DonorTable = None) -> None:
+    def __init__(self, stored: Stored, table: DonorTable = None, needed: Collection[str] = ()) -> None:
         stored.require_donors()
         self.stored, self.donors = stored, stored.all_donors
         self.table: pd.DataFrame | None = None
         self.warnings: tuple[Warning, ...] = ()
         self._whole: dict[str, tuple[pd.Series, Ints]] = {}
         if table is not None:
-            self._align(table)
+            self._align(table, needed)
 
-    def _align(self, table: Any) -> None:
+    def _align(self, table: Any, needed: Collection[str]) -> None:
         id_names = [self.stored.params["donor_key"], "donor"]
         if isinstance(table, str | os.PathLike):
-            table = read_donor_table(Path(table), id_names)
+            table = read_donor_table(Path(table), id_names, needed)
         elif not isinstance(table, pd.DataFrame):
             raise InputError(f"{arg('donor_table')} must be a DataFrame or a path, not a {type(table).__name__}.")
         elif named := [name for name in id_names if name in table.columns]:

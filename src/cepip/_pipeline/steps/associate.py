@@ -80,7 +80,7 @@ class AssociateStep(Step):
             raise InputError(f"{arg('outcomes')} is empty. Name at least one.")
 
     def run_all(self, analysis: "Analysis") -> Mapping[str, Result]:
-        values = DonorValues(analysis.stored, self.donor_table)
+        values = DonorValues(analysis.stored, self.donor_table, [*self.outcomes, *self.covariates])
         return {subset: self._test(values, subset, run[Shares]) for subset, run in analysis.runs.items()}
 
     def _test(self, values: DonorValues, subset: str, shares: Shares) -> Associations:
