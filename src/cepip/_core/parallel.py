@@ -6,6 +6,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,6 +19,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SECONDS_BEFORE_BAR = 2.0
+
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -111,5 +115,22 @@ def _call_alone(func: Callable[..., R], item: object) -> R:
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """Pass items through, with a bar once the work has taken a few seconds."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return iter(tqdm(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR) if is_main else items)
+    return iter(tqdm(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR) if _draws_bars() else items)
+
+
+@contextmanager
+def no_progress() -> Iterator[None]:
+    """Draw no bars for a while."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+def _draws_bars() -> bool:
+    if _is_quiet.get() or threading.current_thread() is not threading.main_thread():
+        return False
+    # A notebook's stream is no terminal, but redraws a line as one does.
+    is_notebook = any(kind.__module__.startswith(("ipykernel", "marimo")) for kind in type(sys.stderr).__mro__)
+    return is_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
