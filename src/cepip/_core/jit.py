@@ -1,11 +1,33 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Cache(FunctionCache):
+    """A cache that only ever saves time: what cannot be read is compiled, and what cannot be written is not kept."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # noqa: BLE001  # unpickling damaged bytes can raise anything
+            with suppress(OSError):
+                self.flush()  # or a damaged index would stop every later save
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception:  # noqa: BLE001
+            # The index is written first, and may now point to the code of an older source.
+            with suppress(OSError):
+                self.flush()
 
 
 def kernel(func: F, **options: Any) -> F:
@@ -15,10 +37,10 @@ def kernel(func: F, **options: Any) -> F:
     The cache of a kernel is renewed only when its own file changes: keep callers and callees in one file.
     """
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(cache=True, **options)(func)
-    except RuntimeError:  # no writable folder for the cache
-        return numba.njit(**options)(func)
+    compiled: Any = numba.njit(**options)(func)
+    with suppress(RuntimeError):  # no writable folder for the cache
+        compiled._cache = _Cache(func)
+    return compiled
 
 
 def vector_kernel(func: F) -> F:
