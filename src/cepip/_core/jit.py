@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
+
+from .parallel import check_cancelled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,6 +17,7 @@ class _Cache(FunctionCache):
     """A cache that only ever saves time: what cannot be read is compiled, and what cannot be written is not kept."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        check_cancelled()  # compiling may follow
         try:
             return super().load_overload(sig, target_context)
         except Exception:  # noqa: BLE001  # unpickling damaged bytes can raise anything
@@ -30,14 +34,33 @@ class _Cache(FunctionCache):
                 self.flush()
 
 
+class _Kernel(CPUDispatcher):
+    """A compiled function, whose calls from Python heed Ctrl-C."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        check_cancelled()
+        try:
+            return super().__call__(*args, **kwargs)
+        except SystemError as error:
+            # numba runs Python code to return arrays, and overlooks an interrupt that is raised there.
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            raise
+
+
 def kernel(func: F, **options: Any) -> F:
     """Compile a serial kernel that releases the GIL.
 
     numba's own parallelism aborts under concurrent threads and after a fork, so threads come from `parallel`.
     The cache of a kernel is renewed only when its own file changes: keep callers and callees in one file.
     """
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled: Any = numba.njit(**options)(func)
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return func
+    options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled: Any = _Kernel(func, targetoptions=options)
     with suppress(RuntimeError):  # no writable folder for the cache
         compiled._cache = _Cache(func)
     return compiled

@@ -1,11 +1,15 @@
-"""Threads, Dask workers and progress bars."""
+"""Threads, Dask workers and progress bars.
+
+Ctrl-C reaches only the main thread. As it leaves `thread_pool` or `compute_tasks`, their work is cancelled, and ends at
+its next `check_cancelled`: at every call of a kernel, and every item of `progress` or `thread_map`.
+"""
 
 import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -21,6 +25,8 @@ R = TypeVar("R")
 _SECONDS_BEFORE_BAR = 2.0
 
 _is_quiet = ContextVar("is_quiet", default=False)
+_stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+"""Those of this thread's pool, and of the pools that it was started from."""
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -34,28 +40,78 @@ def thread_count(n_jobs: int | None) -> int:
     return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
 
 
+def check_cancelled() -> None:
+    """End the work of a thread or a Dask task whose result nobody waits for any more."""
+    for stop in _stops.get():
+        if stop.is_set():
+            raise CancelledError
+    if (worker := _dask_worker()) is not None:
+        task = worker.state.tasks.get(worker.get_current_task())
+        if task is not None and task.state == "cancelled":
+            raise sys.modules["distributed"].Reschedule  # not an error, in case the scheduler wants it after all
+
+
+@contextmanager
+def thread_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Lend threads. On leaving, their work is cancelled, and they have ended."""
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(n_threads, initializer=_stops.set, initargs=((*_stops.get(), stop),))
+    try:
+        yield pool
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def cancelling(results: Iterable[T]) -> Iterator[Iterator[T]]:
+    """Cancel the work behind some results on leaving. A traceback would keep it alive in a local variable."""
+    try:
+        yield iter(results)
+    finally:
+        if isinstance(results, Generator):
+            results.close()
+
+
+def _checked(items: Iterable[T]) -> Iterator[T]:
+    for item in items:
+        check_cancelled()
+        yield item
+        del item  # or it would outlive the making of the next
+
+
+def _result(future: Future[R]) -> R:
+    while not future.done():
+        wait([future], 0.1)  # on Windows, Ctrl-C does not end a wait
+    return future.result()
+
+
 def thread_map(func: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
     """Yield results in order, with few enough under way that memory stays bounded."""
     if n_threads == 1:
-        yield from map(func, items)
+        yield from map(func, _checked(items))
         return
-    pool = ThreadPoolExecutor(n_threads)
     pending: deque[Future[R]] = deque()
-    try:
-        for item in items:
+    with thread_pool(n_threads) as pool:
+        for item in _checked(items):
             pending.append(pool.submit(func, item))
             if len(pending) > n_threads:
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+            yield _result(pending.popleft())
+
+
+def _dask_worker() -> Any | None:
+    """Return the worker whose task this thread runs."""
+    # Another thread may be half-way through importing the module.
+    state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+    return state.execution_state["worker"] if state and hasattr(state, "execution_state") else None
 
 
 def active_client() -> Any | None:
     """Return the user's `dask.distributed.Client`, if there is one."""
     # A worker must not wait for tasks of its own cluster.
-    if "distributed" not in sys.modules or hasattr(sys.modules["distributed"].worker.thread_state, "execution_state"):
+    if "distributed" not in sys.modules or _dask_worker() is not None:
         return None
     try:
         return sys.modules["distributed"].default_client()
@@ -93,8 +149,13 @@ def compute_tasks(tasks: list[Any], batch: int = 16) -> Iterator[Any]:
     # Per-cell vectors travel in the graph on purpose (see `share`).
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "10GB"}):
         futures = deque(client.compute(tasks))
-    while futures:
-        yield futures.popleft().result()
+    try:
+        while futures:
+            yield futures[0].result()
+            futures.popleft()
+    finally:
+        if futures and client.status == "running":
+            client.cancel(list(futures))
 
 
 def map_analyses(func: Callable[..., R], items: Sequence[T], n_threads: int, label: str) -> Iterator[R]:
@@ -115,7 +176,9 @@ def _call_alone(func: Callable[..., R], item: object) -> R:
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """Pass items through, with a bar once the work has taken a few seconds."""
-    return iter(tqdm(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR) if _draws_bars() else items)
+    with cancelling(items):
+        shown = tqdm(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR) if _draws_bars() else items
+        yield from _checked(shown)
 
 
 @contextmanager

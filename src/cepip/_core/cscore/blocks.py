@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
+from ..parallel import cancelling
 
 R = TypeVar("R")
 
@@ -26,13 +27,13 @@ class CellBlocks(Protocol):
 
 def add_up(parts: Iterable[Sequence[Floats]]) -> list[Floats]:
     """Add lists of partial sums in order, so that rounding does not depend on threads."""
-    remaining = iter(parts)
-    # Results that come from a worker may be read-only.
-    totals = [array if array.flags.writeable else array.copy() for array in next(remaining)]
-    for part in remaining:
-        for total, array in zip(totals, part, strict=True):
-            total += array
-        del part  # or it would outlive the making of the next
+    with cancelling(parts) as remaining:
+        # Results that come from a worker may be read-only.
+        totals = [array if array.flags.writeable else array.copy() for array in next(remaining)]
+        for part in remaining:
+            for total, array in zip(totals, part, strict=True):
+                total += array
+            del part  # or it would outlive the making of the next
     return totals
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
-from ..parallel import thread_map
+from ..parallel import cancelling, thread_map
 from .design import Design, column_products
 from .grouping import equal_groups
 from .interpolation import POLE_MARGIN, depth_bins, node_depths, node_shares
@@ -46,9 +46,10 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
     else:
         tiles = weights.tiles(block, design.matrix("mean"), min_cells=max(32, 4 * shapes[0][1]))
         parts = ((Dense(u, products[rows]), Dense(e, matrix[rows])) for rows, u, e in tiles)
-    for terms in parts:
-        list(thread_map(partial(add, terms), range(len(panels)), min(n_threads, len(panels))))
-        del terms  # or it would outlive the making of the next
+    with cancelling(parts):
+        for terms in parts:
+            list(thread_map(partial(add, terms), range(len(panels)), min(n_threads, len(panels))))
+            del terms  # or it would outlive the making of the next
     return sums
 
 

@@ -13,6 +13,8 @@ from ..rsample import deal_folds
 from .isotonic import cut_blocks, fold_errors, fold_means, isotonic_fit, level_starts
 
 MAX_STRATA = 10
+_WORK_PER_CALL = 2**28
+"""Cells × folds × repeats. A kernel cannot be interrupted, and this keeps one to a fraction of a second."""
 
 
 def strata_edges(size: int, n_folds: int) -> Ints:
@@ -68,7 +70,7 @@ class CrossValidator:
         slots, v, starts = slots[present], self._v[present], level_starts(self._u[present])
         # Steps of the fit lengthen with the cells, and so can the blocks.
         blocks = cut_blocks(starts, v, max(4, round(0.36 * v.size ** (1 / 3))))
-        return self._for_repeats(lambda deal: fold_errors(starts, v, *blocks, slots, deal(edges), self.n_folds))
+        return self._for_repeats(edges, lambda dealt: fold_errors(starts, v, *blocks, slots, dealt, self.n_folds))
 
     def squared_residuals(self, step: int) -> Floats:
         """Return what `approximate_errors` needs: each cell's squared residual from one fit of the whole pool."""
@@ -81,7 +83,7 @@ class CrossValidator:
         """Return the RMSEs of the true folds without refitting: most of their spread is who is tested."""
         _, edges, listed = self._arrange(step)
         squares = squared_residuals[listed]
-        return np.sqrt(self._for_repeats(lambda deal: fold_means(squares, deal(edges), self.n_folds)))
+        return np.sqrt(self._for_repeats(edges, lambda dealt: fold_means(squares, dealt, self.n_folds)))
 
     def layout(self, step: int) -> tuple[Ints, Ints]:
         """Return the first repeat's fold sizes, and the list position of the last cell of each stratum."""
@@ -94,9 +96,15 @@ class CrossValidator:
         edges = strata_edges(present.size, self.n_folds)
         return present, edges, _list_by_stratum(self._place, self._leaves, step, edges, present[edges[:-1]])
 
-    def _for_repeats(self, func: Callable[[Dealer], Floats]) -> Floats:
-        others = [self._threads.submit(func, deal) for deal in self._dealers[1:]]
-        return np.concatenate([func(self._dealers[0]), *(future.result() for future in others)]).ravel()
+    def _for_repeats(self, edges: Ints, func: Callable[[Array], Floats]) -> Floats:
+        batch = max(1, _WORK_PER_CALL // (self._u.size * self.n_folds))
+
+        def share(deal: Dealer) -> Floats:
+            dealt = deal(edges)
+            return np.concatenate([func(dealt[start : start + batch]) for start in range(0, len(dealt), batch)])
+
+        others = [self._threads.submit(share, deal) for deal in self._dealers[1:]]
+        return np.concatenate([share(self._dealers[0]), *(future.result() for future in others)]).ravel()
 
 
 @kernel

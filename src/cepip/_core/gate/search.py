@@ -1,6 +1,5 @@
 """The gate of CMRF: remove the worst candidates until the pool predicts as well as the anchors do."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +8,7 @@ from scipy.special import ndtr
 
 from ..arrays import Floats, Ints
 from ..errors import AnalysisError, arg, check_choice, check_number
-from ..parallel import progress
+from ..parallel import progress, thread_pool
 from ..ranks.order import normal_p, signed_ranks, stable_order
 from .crossval import CrossValidator, Dealer, Pool
 from .isotonic import isotonic_fit, level_starts
@@ -140,7 +139,7 @@ def run_gate(
 
     shares = np.array_split(np.arange(1, settings.repeats + 1), min(n_threads, settings.repeats))
     dealers = [Dealer(repeats, settings.folds, settings.seed) for repeats in shares]
-    with ThreadPoolExecutor(len(dealers)) as threads:
+    with thread_pool(len(dealers)) as threads:
         judge = _Judge(CrossValidator(pool, dealers, settings.folds, threads), n_candidates, settings.alpha)
         baseline, first = _snapshot(pool, judge, n_candidates), _snapshot(pool, judge, 0)
         if settings.search == "fast":
