@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from .errors import InputError, arg, check_number
+from .errors import InputError, arg
+from .limits import check_count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,11 +34,12 @@ def thread_count(n_jobs: int | None) -> int:
     """Turn a user's `n_jobs` into a number of threads."""
     if n_jobs is None:
         n_jobs = sys.modules["scanpy"].settings.n_jobs if "scanpy" in sys.modules else 1
-    check_number("n_jobs", n_jobs, whole=True)
+    check_count("n_jobs", n_jobs)
     if n_jobs == 0:
         raise InputError(f"{arg('n_jobs', 0)} runs nothing. Pass a number of threads, or -1 for all cores.")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
+    # Many more threads than cores gain nothing, and each takes memory.
+    return min(n_jobs, 2 * cores) if n_jobs > 0 else max(1, cores + 1 + n_jobs)
 
 
 def check_cancelled() -> None:

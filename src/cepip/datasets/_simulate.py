@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from .._core.arrays import Floats
 from .._core.errors import check_number
+from .._core.limits import MAX_SIMULATED_VALUES, check_count, check_product
 from .._core.memory import check_fits
 from .._docs import documented
 
@@ -66,8 +67,9 @@ def simulate(
     >>> import cepip
     >>> adata = cepip.datasets.simulate(500, 50, 10, rng=1)
     """
-    check_number("n_cells", n_cells, 1, whole=True)
-    check_number("n_genes", n_genes, _N_NAMED, whole=True)
+    check_count("n_cells", n_cells, 1)
+    check_count("n_genes", n_genes, _N_NAMED)
+    check_product(MAX_SIMULATED_VALUES, n_cells=n_cells, n_genes=n_genes)
     check_number("n_donors", n_donors, 1, n_cells, whole=True)
     check_fits(8 * n_cells * n_genes, f"Simulating {n_cells:,} × {n_genes:,}", "Ask for fewer cells or genes.")
     rng = np.random.default_rng(rng)

@@ -8,7 +8,8 @@ from math import comb
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..errors import AnalysisError, check_number
+from ..errors import AnalysisError
+from ..limits import check_count
 from ..parallel import progress
 from .blocks import CellBlocks
 from .coexpression import estimate_only
@@ -73,7 +74,7 @@ def diff_cscore(
     rng
         Draws the relabellings.
     """
-    check_number("n_permutations", n_permutations, 1, whole=True)
+    check_count("n_permutations", n_permutations, 1)
     donor = np.unique(donor, return_inverse=True)[1]
     has_first, has_second = (np.bincount(donor, cells) > 0 for cells in (~in_second_group, in_second_group))
     paired = _is_paired(has_first, has_second)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..errors import check_choice, check_number
+from ..limits import check_count
 
 Regression = Literal["mean", "var", "covar"]
 CovariateLevel = Literal["z", "x"]
@@ -54,7 +55,7 @@ class CscoreSettings:
         check_choice("method", self.method, Method)
         if self.conv is not None:
             check_choice("conv", self.conv, Convergence)
-        check_number("n_iter", self.n_iter, 0, whole=True)
+        check_count("n_iter", self.n_iter, 0)
         check_number("eps", self.eps, 0)
         check_number("min_counts", self.min_counts, 0)
         check_number("mean_floor", self.mean_floor, 0.001, 1)

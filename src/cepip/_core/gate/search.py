@@ -8,6 +8,7 @@ from scipy.special import ndtr
 
 from ..arrays import Floats, Ints
 from ..errors import AnalysisError, arg, check_choice, check_number
+from ..limits import MAX_FOLD_FITS, check_count, check_product
 from ..parallel import progress, thread_pool
 from ..ranks.order import normal_p, signed_ranks, stable_order
 from .crossval import CrossValidator, Dealer, Pool
@@ -33,7 +34,8 @@ class GateSettings:
 
     def __post_init__(self) -> None:
         check_number("folds", self.folds, 2, 255, whole=True)
-        check_number("repeats", self.repeats, 1, whole=True)
+        check_count("repeats", self.repeats, 1)
+        check_product(MAX_FOLD_FITS, folds=self.folds, repeats=self.repeats)
         check_number("seed", self.seed, -(2**31), 2**31, whole=True)
         check_number("alpha", self.alpha, 0, 1)
         check_choice("search", self.search, Search)

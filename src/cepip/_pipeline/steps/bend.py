@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.errors import AnalysisError, CepipWarning, check_number
+from ..._core.limits import check_count
 from ..._core.trust.bend import curvature_p, fit_two_segments, split_into_blocks
 from ..._core.trust.bootstrap import percentile_interval
 from ..._store.schema import Result, stored_in
@@ -44,7 +45,7 @@ class BendStep(Step):
     min_donors: int = 8
 
     def __post_init__(self) -> None:
-        check_number("n_resamples", self.n_resamples, 19, whole=True)
+        check_count("n_resamples", self.n_resamples, 19)
         check_number("level", self.level, 0.5, 0.999)
         check_number("alpha", self.alpha, 0, 1)
         check_number("min_donors", self.min_donors, 6, whole=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._core.errors import OK, check_number
 from ..._core.labels import RECOVERED
+from ..._core.limits import check_count
 from ..._core.ranks.dependence import TestResult, distance_correlation, hoeffding, jonckheere_terpstra
 from ..._core.tables import Table, stack
 from ..._store.schema import Result, stored_in
@@ -34,8 +35,9 @@ class ClassTestsStep(Step):
     max_permuted_cells: int = 50_000
 
     def __post_init__(self) -> None:
-        for name in ("jt_permutations", "hoeffding_permutations", "dcor_permutations", "max_permuted_cells"):
-            check_number(name, getattr(self, name), 0, whole=True)
+        for name in ("jt_permutations", "hoeffding_permutations", "dcor_permutations"):
+            check_count(name, getattr(self, name), 0)
+        check_number("max_permuted_cells", self.max_permuted_cells, 0, whole=True)
 
     def __call__(self, run: Run, n_threads: int) -> ClassTests:
         u, v, classes = run[Band].u, run[Band].v, run[Module].cell_class

@@ -11,6 +11,7 @@ import numpy as np
 from ..._core.arrays import Array, Floats, Ints
 from ..._core.errors import AnalysisError, CepipWarning, arg, check_number
 from ..._core.labels import MODULE_GROUPS, POST_IP
+from ..._core.limits import check_count
 from ..._core.parallel import map_analyses
 from ..._core.smooth.reliability import ON_OFF
 from ..._core.tables import Table
@@ -71,7 +72,7 @@ class StabilityStep(Step):
     method: Sequence[Step] = unstored(())
 
     def __post_init__(self) -> None:
-        check_number("n_resamples", self.n_resamples, 2, whole=True)
+        check_count("n_resamples", self.n_resamples, 2)
         check_number("level", self.level, 0.5, 0.999)
         check_number("min_donors", self.min_donors, 2, whole=True)
 
