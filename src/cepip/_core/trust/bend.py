@@ -1,16 +1,20 @@
 """Whether a relation bends, and where. Both answers come from within units: donors, or blocks of their cells."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..arrays import Array, Floats, Ints
 from ..donors import Donors
+from ..parallel import progress
 from ..smooth.spline import thin_plate_basis
 
 _BLOCKS, _CELLS_PER_BLOCK = 50, 10
 _TEST_K = 5
 _BREAKS = 400
+_DRAWS_AT_ONCE = 2048
 
 
 def split_into_blocks(donors: Donors, rng: np.random.Generator) -> Ints:
@@ -25,6 +29,13 @@ def split_into_blocks(donors: Donors, rng: np.random.Generator) -> Ints:
 
 def _centred(values: Floats, units: Ints) -> Floats:
     return values - (np.bincount(units, values) / np.bincount(units))[units]
+
+
+def _in_batches(draw: Callable[[int], Array], count: int, n_units: int) -> Iterator[Floats]:
+    """Yield draws × units, a batch at a time. The very first row is all ones: the data as they are."""
+    yield np.vstack([np.ones(n_units), draw(min(count, _DRAWS_AT_ONCE))])
+    for done in progress(range(_DRAWS_AT_ONCE, count, _DRAWS_AT_ONCE), "Resamples"):
+        yield draw(min(count - done, _DRAWS_AT_ONCE))
 
 
 def curvature_p(x: Floats, y: Floats, units: Ints, n_flips: int, rng: np.random.Generator) -> float:
@@ -42,8 +53,9 @@ def curvature_p(x: Floats, y: Floats, units: Ints, n_flips: int, rng: np.random.
     curves = basis.functions(x)[:, 2:] @ basis.curved_columns(k)
     scores = np.column_stack([np.bincount(units, curve * residuals) for curve in curves.T])
     directions, sizes, _ = np.linalg.svd(scores / np.sqrt(np.bincount(units))[:, None], full_matrices=False)
-    signs = np.vstack([np.ones(len(scores)), rng.choice([-1.0, 1.0], (n_flips, len(scores)))])
-    statistics = np.sum((signs @ directions[:, sizes > 1e-10 * sizes[0]]) ** 2, axis=1)
+    directions = directions[:, sizes > 1e-10 * sizes[0]]
+    flips = _in_batches(lambda count: rng.choice([-1.0, 1.0], (count, len(scores))), n_flips, len(scores))
+    statistics = np.concatenate([np.sum((signs @ directions) ** 2, axis=1) for signs in flips])
     return float(np.mean(statistics >= statistics[0] * (1 - 1e-12)))
 
 
@@ -86,17 +98,20 @@ def fit_two_segments(
         np.bincount(units, centred_x**2)[:, None],
         np.bincount(units, centred_x * centred_y)[:, None],
     )
-    draws = np.vstack(
-        [np.ones(sizes.size), rng.multinomial(sizes.size, np.full(sizes.size, 1 / sizes.size), n_resamples)]
-    )
-    draws *= np.bincount(units, weights) / sizes
-    hh, hx, hy, xx, xy = (draws @ sums for sums in by_unit)
-    xx = np.maximum(xx, 1e-300)
-    information, score = hh - hx**2 / xx, hy - hx * xy / xx
-    change = np.divide(score, information, out=np.zeros_like(score), where=information > 1e-9 * xx)
-    best = np.argmax(change * score, axis=1)
+    unit_weights = np.bincount(units, weights) / sizes
 
-    at, turn = breaks[best[0]], change[0, best[0]]
-    slope = (xy[0, 0] - turn * hx[0, best[0]]) / xx[0, 0]
+    def search(draws: Floats) -> Floats:
+        """Return each draw's best break, the slope below it, and the change of slope there."""
+        draws = draws * unit_weights
+        hh, hx, hy, xx, xy = (draws @ sums for sums in by_unit)
+        xx = np.maximum(xx, 1e-300)
+        information, score = hh - hx**2 / xx, hy - hx * xy / xx
+        change = np.divide(score, information, out=np.zeros_like(score), where=information > 1e-9 * xx)
+        best = np.arange(len(draws)), np.argmax(change * score, axis=1)
+        return np.array([breaks[best[1]], (xy[:, 0] - change[best] * hx[best]) / xx[:, 0], change[best]])
+
+    draw = partial(rng.multinomial, sizes.size, np.full(sizes.size, 1 / sizes.size))
+    found = np.hstack([search(draws) for draws in _in_batches(draw, n_resamples, sizes.size)])
+    at, slope, turn = found[:, 0]
     level = np.average(y - slope * (x - at) - turn * np.maximum(x - at, 0), weights=weights)
-    return TwoSegments(at + shift, float(level), slope, slope + turn, breaks[best[1:]] + shift, float(resolution))
+    return TwoSegments(at + shift, float(level), slope, slope + turn, found[0, 1:] + shift, float(resolution))
