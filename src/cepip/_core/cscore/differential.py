@@ -90,7 +90,7 @@ def diff_cscore(
     swaps = _draw_swaps(has_second, paired, n_permutations, rng)
     n_below, n_above = np.zeros((2, *delta.shape), np.int32)
     for swap in progress(swaps, "Permutations", len(swaps)):
-        labels = in_second_group ^ swap[donor]
+        labels = in_second_group ^ np.unpackbits(np.frombuffer(swap, np.uint8)).view(bool)[donor]
         # What cannot be estimated counts as a tie, which only raises a p-value.
         try:
             permuted = estimate(labels)[0] - estimate(~labels)[0]
@@ -119,8 +119,8 @@ def _is_paired(has_first: Bools, has_second: Bools) -> bool:
     return bool(in_both.all())
 
 
-def _draw_swaps(has_second: Bools, paired: bool, n_wanted: int, rng: np.random.Generator) -> list[Bools]:
-    """Draw distinct, non-empty sets of donors whose cells change group; all such sets, if there are few."""
+def _draw_swaps(has_second: Bools, paired: bool, n_wanted: int, rng: np.random.Generator) -> list[bytes]:
+    """Draw distinct, non-empty sets of donors whose cells change group, as bits; all such sets, if there are few."""
     n_donors, n_second = len(has_second), int(has_second.sum())
 
     def every_swap() -> Iterator[Bools]:
@@ -129,10 +129,10 @@ def _draw_swaps(has_second: Bools, paired: bool, n_wanted: int, rng: np.random.G
         return (np.isin(np.arange(n_donors), kept) ^ has_second for kept in combinations(range(n_donors), n_second))
 
     if (2**n_donors if paired else comb(n_donors, n_second)) - 1 <= n_wanted:
-        return [swap for swap in every_swap() if swap.any()]
-    swaps: dict[bytes, Bools] = {}
+        return [np.packbits(swap).tobytes() for swap in every_swap() if swap.any()]
+    swaps: dict[bytes, None] = {}
     while len(swaps) < n_wanted:
         swap = rng.random(n_donors) < 0.5 if paired else rng.permutation(has_second) ^ has_second
         if swap.any():
-            swaps[swap.tobytes()] = swap
-    return list(swaps.values())
+            swaps[np.packbits(swap).tobytes()] = None
+    return list(swaps)
