@@ -1,6 +1,6 @@
 """The gate of CMRF: remove the worst candidates until the pool predicts as well as the anchors do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from ..arrays import Floats, Ints
 from ..errors import AnalysisError, arg, check_choice, check_number
 from ..limits import MAX_FOLD_FITS, check_count, check_product
+from ..memory import check_fits
 from ..parallel import progress, thread_pool
 from ..ranks.order import normal_p, signed_ranks, stable_order
 from .crossval import CrossValidator, Dealer, Pool
@@ -76,7 +77,7 @@ class Gate:
     first: Snapshot
     last: Snapshot
     history: list[Trial]
-    """The steps up to the last that were evaluated exactly."""
+    """The steps up to the last that were evaluated exactly. Those that were walked past have no `errors`."""
 
 
 class _Judge:
@@ -99,6 +100,13 @@ class _Judge:
             fails = bool(p < self.alpha and excess > self.tolerance)
             self.steps[n_removed] = Trial(n_removed, errors, p, self.relative(excess), fails)
         return self.steps[n_removed]
+
+    def passes(self, n_removed: int) -> bool:
+        """Judge a step of a walk. Thousands may fail, so their errors are not kept."""
+        trial = self(n_removed)
+        if trial.fails:
+            self.steps[n_removed] = replace(trial, errors=np.empty(0))
+        return not trial.fails
 
     def relative(self, rmse: float) -> float:
         """Divide by the anchors' median error, which is 0 for a perfect relation."""
@@ -130,6 +138,12 @@ def run_gate(
             f"Only {n_anchors} core cells lie in the band, too few for {settings.folds} folds. "
             f"Lower {arg('folds')}, {arg('s_min')} or {arg('k_min')}, or raise {arg('coverage')}."
         )
+    n_cells = n_anchors + n_candidates
+    check_fits(
+        _memory_needed(n_cells, settings, n_threads),
+        f"The gate, with {settings.repeats:,} repeats of {n_cells:,} cells,",
+        f"Lower {arg('repeats')}.",
+    )
     u, v = (np.concatenate(pair) for pair in zip(anchors, candidates, strict=True))
     by_u = stable_order(u)
     residuals = np.empty_like(v)
@@ -147,11 +161,16 @@ def run_gate(
         if settings.search == "fast":
             n_removed = _walk(judge, _last_safe_step(judge, _pool_rmse(residuals, queue)), n_candidates)
         else:
-            n_removed = next(step for step in progress(range(n_candidates + 1), "Gate") if not judge(step).fails)
+            n_removed = next(step for step in progress(range(n_candidates + 1), "Gate") if judge.passes(step))
         last = _snapshot(pool, judge, n_removed)
     history = [judge(step) for step in sorted(judge.steps) if step <= n_removed]
     bv = judge.relative(judge.tolerance)
     return Gate(n_removed, leaves[n_anchors:], residuals[n_anchors:], bv, baseline, first, last, history)
+
+
+def _memory_needed(n_cells: int, settings: GateSettings, n_threads: int) -> float:
+    """Estimate the peak bytes. A deal takes a byte a cell, and the dealers remember a little over two."""
+    return n_cells * (3.5 * settings.repeats + 130 + min(n_threads, settings.repeats) * (40 + settings.folds))
 
 
 def _pool_rmse(residuals: Floats, queue: Ints) -> Floats:
@@ -196,7 +215,7 @@ def _walk(judge: _Judge, start: int, n_candidates: int) -> int:
             above = ndtr((estimate - judge.baseline - judge.tolerance) / spread)
             if _chance_of_no_majority(above) < _NEGLIGIBLE and judge.p(estimate - spread) < judge.alpha:
                 continue
-        if not judge(step).fails:
+        if judge.passes(step):
             return step
     return n_candidates
 
