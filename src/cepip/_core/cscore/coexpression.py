@@ -25,7 +25,7 @@ _BLOCK_BYTES = 2**28  # the working copies of a block of 8 million counts
 
 @dataclass(frozen=True)
 class Coexpression:
-    """The result of CS-CORE. All that concerns an all-zero gene is NaN.
+    """The result of CS-CORE. All that concerns an all-zero gene, or a pair whose regression is singular, is NaN.
 
     Attributes
     ----------
@@ -40,7 +40,8 @@ class Coexpression:
     total_counts
         Per gene.
     invalid_variance
-        Genes whose estimated variance is not positive. Their `est` is 0.
+        Genes whose estimated variance is not positive, or whose regression is singular. Their `est` is 0.
+        The singular ones have no coefficients and no tests.
     rare, all_zero
         Genes with fewer counts than `min_counts`, and with none.
     iterations, converged
@@ -94,6 +95,7 @@ def cscore(
     pairs = _Pairs(counts, design, fit, rows, n_threads)
     covariance, test_stat = pairs.robust() if settings.method == "robust" else pairs.published()
     est, clipped = pairs.correlation(covariance)
+    test_stat[fit.singular[pairs.row_genes]] = test_stat[:, fit.singular] = np.nan
     pval = erfc(np.abs(test_stat) / np.sqrt(2))
     all_zero = fit.total_counts == 0
     return Coexpression(
@@ -102,8 +104,8 @@ def cscore(
         pval=pval[order],
         pval_adj=adjust_pairs(pval, pairs.row_genes)[order],
         clipped=clipped[order],
-        mu_beta=np.where(all_zero, np.nan, fit.beta),
-        sigma2_beta=np.where(all_zero, np.nan, fit.gamma),
+        mu_beta=np.where(all_zero | fit.singular, np.nan, fit.beta),
+        sigma2_beta=np.where(all_zero | fit.singular, np.nan, fit.gamma),
         total_counts=fit.total_counts,
         invalid_variance=~(fit.gamma[0] > 0) & ~all_zero,
         rare=fit.total_counts < settings.min_counts,

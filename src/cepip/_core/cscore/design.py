@@ -84,13 +84,16 @@ def unpack(triangles: Floats) -> Floats:
 
 
 def solve(triangles: Floats, right: Floats) -> Floats:
-    """Solve a symmetric, possibly indefinite system for each position on the trailing axes."""
+    """Solve a symmetric, possibly indefinite system for each position on the trailing axes. NaN if singular."""
     if len(right) == 1:
         return right / triangles
     matrices = np.moveaxis(unpack(triangles), (0, 1), (-2, -1))
+    columns = np.moveaxis(right, 0, -1)[..., None]
     try:
-        return np.moveaxis(np.linalg.solve(matrices, np.moveaxis(right, 0, -1)[..., None])[..., 0], -1, 0)
+        solved = np.linalg.solve(matrices, columns)
     except np.linalg.LinAlgError:
-        raise AnalysisError(
-            "The weights leave the covariates collinear. Use fewer covariates, or `method='robust'`."
-        ) from None
+        with np.errstate(invalid="ignore"):
+            is_singular = (np.linalg.slogdet(matrices).sign == 0)[..., None, None]
+        solved = np.linalg.solve(np.where(is_singular, np.eye(len(right)), matrices), columns)
+        solved = np.where(is_singular, np.nan, solved)
+    return np.moveaxis(solved[..., 0], -1, 0)

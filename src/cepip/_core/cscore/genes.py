@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Bools, Floats
 from ..errors import AnalysisError
 from .blocks import CellBlocks
 from .design import Design
@@ -14,12 +14,14 @@ from .weights import Weights
 
 @dataclass(frozen=True)
 class GeneFit:
-    """The coefficients × genes of the mean and of the variance. Those of an all-zero gene are 0."""
+    """The coefficients × genes of the mean and of the variance. Those of a gene that is not fitted are 0."""
 
     beta: Floats
     gamma: Floats
     floor: Floats
     total_counts: Floats
+    singular: Bools
+    """Genes whose weights left a regression without a solution."""
     iterations: int
     converged: bool
 
@@ -30,7 +32,7 @@ class GeneFit:
 
     def published_test_weights(self) -> Weights:
         """Return the weights of the published test, in which each gene has its own variance, even if negative."""
-        variance = np.where(self.total_counts > 0, self.gamma[0], 1)
+        variance = np.where((self.total_counts > 0) & ~self.singular, self.gamma[0], 1)
         return Weights(self.beta, self.floor, variance, guarded=False)
 
 
@@ -48,17 +50,23 @@ def fit_genes(counts: CellBlocks, design: Design, n_threads: int) -> GeneFit:
 
     beta, gamma = regressions.start
     theta = _theta(beta, gamma)
-    iterations, converged = 0, False
+    iterations, converged, singular = 0, False, np.zeros(len(totals), bool)
     while not converged and iterations <= settings.n_iter:
         tau = _median_theta(theta)
         beta = regressions.fit("mean", Weights(beta, floor, beta[0] ** 2 / tau))
         gamma = regressions.fit("var", Weights(beta, floor, np.zeros(len(floor)), by_mean=1 / tau, squared=True))
+        singular |= np.isnan(beta[0]) | np.isnan(gamma[0])
+        if singular.any() and singular[totals > 0].all():
+            raise AnalysisError(
+                "The weights leave the covariates collinear. Use fewer covariates, or `method='robust'`."
+            )
+        beta[:, singular] = gamma[:, singular] = 0
         previous, theta = theta, _theta(beta, gamma)
         both = (previous > 0) & (theta > 0)
         changes = np.abs(np.log(theta[both] / previous[both]))
         converged = bool(both.any() and np.quantile(changes, 1 if conv == "max" else 0.95) <= settings.eps)
         iterations += 1
-    return GeneFit(beta, gamma, floor, totals, iterations, converged)
+    return GeneFit(beta, gamma, floor, totals, singular, iterations, converged)
 
 
 def _theta(beta: Floats, gamma: Floats) -> Floats:
