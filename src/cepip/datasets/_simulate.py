@@ -14,7 +14,9 @@ from .._docs import documented
 
 _N_PARTNERS, _N_OPPOSED, _N_HOUSEKEEPING = 8, 2, 8
 _N_NAMED = 1 + _N_PARTNERS + _N_OPPOSED + _N_HOUSEKEEPING
+_N_ABUNDANT = 60
 _LIBRARY = 5000
+_BLOCK_VALUES = 2**22
 
 
 def toy() -> AnnData:
@@ -71,7 +73,9 @@ def simulate(
     check_count("n_genes", n_genes, _N_NAMED)
     check_product(MAX_SIMULATED_VALUES, n_cells=n_cells, n_genes=n_genes)
     check_number("n_donors", n_donors, 1, n_cells, whole=True)
-    check_fits(8 * n_cells * n_genes, f"Simulating {n_cells:,} × {n_genes:,}", "Ask for fewer cells or genes.")
+    check_fits(
+        _memory_needed(n_cells, n_genes), f"Simulating {n_cells:,} × {n_genes:,}", "Ask for fewer cells or genes."
+    )
     rng = np.random.default_rng(rng)
     sizes = 1 + rng.multinomial(n_cells - n_donors, rng.dirichlet(np.full(n_donors, 12.0)))
     donor, burden = np.repeat(np.arange(n_donors), sizes), rng.normal(size=n_donors)
@@ -82,13 +86,13 @@ def simulate(
     goi = 14 * np.exp(0.95 * effect * np.where(follows, activity, rng.normal(size=n_cells)))
     levels = rng.uniform(14, 36, _N_PARTNERS), rng.uniform(12, 18, _N_OPPOSED)
     # As in real data, most genes are rarely detected; a few are as abundant as the module's.
-    abundant = min(n_genes - _N_NAMED, 60)
+    abundant = min(n_genes - _N_NAMED, _N_ABUNDANT)
     others = np.concatenate(
         [rng.lognormal(2.6, 0.5, _N_HOUSEKEEPING + abundant), rng.lognormal(-2.6, 1.4, n_genes - _N_NAMED - abundant)]
     )
     blocks = []
-    for start in range(0, n_cells, max(1, 2**22 // n_genes)):
-        cells = slice(start, start + max(1, 2**22 // n_genes))
+    for start in range(0, n_cells, max(1, _BLOCK_VALUES // n_genes)):
+        cells = slice(start, start + max(1, _BLOCK_VALUES // n_genes))
         drive = effect * activity[cells, None]
         module = np.hstack(
             [goi[cells, None], levels[0] * (0.06 + 1.6 * expit(2 * drive - 0.6)), levels[1] * np.exp(-drive)]
@@ -108,6 +112,12 @@ def simulate(
     obs["cell_type"] = _categorical(rng.integers(2, size=n_cells), ["A", "B"])
     obs = obs.assign(total_counts=total, activity=activity, follows_module=follows)
     return AnnData(logged, obs, _gene_table(n_genes), uns={"log1p": {"base": None}}, layers={"counts": counts})
+
+
+def _memory_needed(n_cells: int, n_genes: int) -> float:
+    """Estimate the peak bytes: of the non-zeros, the cells' and the genes' tables, and one dense block."""
+    detected = 0.15 * n_genes + 0.85 * min(n_genes, _N_NAMED + _N_ABUNDANT)
+    return n_cells * (28 * detected + 200) + 200 * n_genes + 32 * min(float(n_cells) * n_genes, _BLOCK_VALUES)
 
 
 def _categorical(codes: np.ndarray, levels: list[str]) -> pd.Categorical:

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from ..arrays import Array, Floats, Ints
 from ..jit import kernel
+from ..memory import free_bytes
 from ..parallel import active_client, compute_tasks, progress, share, thread_map
 
 R = TypeVar("R")
@@ -111,6 +112,7 @@ class Matrix:
         if self.is_lazy and active_client() is not None:
             return self
         slabs, entries = [], 0
+        max_entries = min(max_entries, free_bytes() / 48)  # a sixth of what is free, at 8 bytes each
         for block, cells in self.map_cells(lambda *run: run):
             if (entries := entries + block.nnz) > max_entries:
                 return self

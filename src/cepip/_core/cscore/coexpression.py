@@ -9,12 +9,13 @@ from scipy.sparse import csr_array
 from scipy.special import erfc
 
 from ..arrays import Bools, Floats, Ints
+from ..blocks.matrix import PANEL_ENTRIES
 from ..parallel import thread_map
 from .blocks import CellBlocks, add_up
 from .design import Design, make_design, solve
 from .fdr import adjust_pairs
 from .genes import GeneFit, fit_genes
-from .null import MAX_STRATA, ShuffledNull, stratify, stratum_sums
+from .null import MAX_DEPTH_STRATA, MAX_STRATA, ShuffledNull, stratify, stratum_sums
 from .pairs import GROUP_CELLS, pair_sums
 from .products import PANEL_GENES, GenePanel, make_panels
 from .settings import CscoreSettings
@@ -122,18 +123,19 @@ def estimate_only(counts: CellBlocks, design: Design, n_threads: int) -> tuple[F
     return pairs.correlation(pairs.covariance())[0], ~(fit.gamma[0] > 0)
 
 
-def memory_needed(n_rows: int, n_genes: int, n_covariates: int) -> int:
-    """Estimate the peak bytes of `cscore` on one thread, beyond the counts."""
-    size = n_covariates + 1
-    n_sums = size * (size + 3) // 2
-    panel = min(n_rows, PANEL_GENES)
-    is_square = n_rows == n_genes
-    n_pairs = n_genes * (n_genes + panel) // 2 if is_square else n_rows * n_genes
-    sums = 2 * n_sums * n_pairs  # the totals and one block's share
-    results = 7 * n_rows * n_genes
-    workspace = 3 * GROUP_CELLS if is_square else 8 * panel
-    workspace += 16 * MAX_STRATA + (3 * size * size + 12) * panel
-    return 8 * (max(sums + 2 * n_rows * n_genes, results) + workspace * n_genes) + _BLOCK_BYTES
+def memory_needed(n_rows: int, n_genes: int, n_covariates: int, n_cells: int = 2**31, n_threads: int = 1) -> int:
+    """Estimate the peak bytes of `cscore`: those of its largest stage, and of the counts if they are kept."""
+    size, panel, is_square = n_covariates + 1, min(n_rows, PANEL_GENES), n_rows == n_genes
+    # In floats for each gene.
+    sums = size * (size + 3) // 2 * ((n_genes + panel) // 2 if is_square else n_rows)
+    strata = 16 * (MAX_STRATA if n_covariates else MAX_DEPTH_STRATA)
+    groups = 3 * min(n_cells, GROUP_CELLS * (n_threads + (n_threads > 1))) if is_square else 8 * panel
+    panels = (3 * size * size + 12) * min(n_rows, n_threads * panel)
+    # The totals and one block's share of them; the regressions; the results and their adjustment.
+    per_gene = max(2 * sums + groups + strata, sums + 4 * n_rows + strata + panels, 8 * n_rows)
+    weighted_panels = min(n_cells, GROUP_CELLS) * size * (size + 1) // 2 * min(n_rows, n_threads * panel)
+    entries = n_cells * n_genes  # as if none were 0
+    return 8 * (per_gene * n_genes + weighted_panels + min(entries, PANEL_ENTRIES)) + min(16 * entries, _BLOCK_BYTES)
 
 
 class _Pairs:

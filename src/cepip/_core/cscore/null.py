@@ -18,7 +18,7 @@ from .products import Dense, GenePanel
 from .weights import Weights
 
 MAX_STRATA = 192
-_MAX_DEPTH_STRATA = 32
+MAX_DEPTH_STRATA = 32
 _CELLS_PER_STRATUM = 20
 _STRATA_PER_CLASS = 2
 _MIN_VARIANCE_SHARE = 0.5
@@ -44,7 +44,7 @@ def stratify(design: Design, fit: GeneFit) -> Strata:
     """Group the cells by the covariates' effects on the genes, and then by depth."""
     n_cells = len(design.depth)
     slopes = [coefficients[1:] for coefficients in (fit.beta, fit.gamma) if len(coefficients) > 1]
-    n_strata = min(1 + n_cells // _CELLS_PER_STRATUM, MAX_STRATA if slopes else _MAX_DEPTH_STRATA)
+    n_strata = min(1 + n_cells // _CELLS_PER_STRATUM, MAX_STRATA if slopes else MAX_DEPTH_STRATA)
     cell_classes: Ints = np.zeros(n_cells, np.intp)
     if slopes:
         axes = _principal_effects(design.covariates, np.hstack(slopes))
