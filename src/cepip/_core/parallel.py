@@ -75,11 +75,9 @@ def cancelling(results: Iterable[T]) -> Iterator[Iterator[T]]:
             results.close()
 
 
-def _checked(items: Iterable[T]) -> Iterator[T]:
-    for item in items:
-        check_cancelled()
-        yield item
-        del item  # or it would outlive the making of the next
+def _call_checked(func: Callable[[T], R], item: T) -> R:
+    check_cancelled()
+    return func(item)
 
 
 def _result(future: Future[R]) -> R:
@@ -91,12 +89,12 @@ def _result(future: Future[R]) -> R:
 def thread_map(func: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
     """Yield results in order, with few enough under way that memory stays bounded."""
     if n_threads == 1:
-        yield from map(func, _checked(items))
+        yield from map(partial(_call_checked, func), items)
         return
     pending: deque[Future[R]] = deque()
     with thread_pool(n_threads) as pool:
-        for item in _checked(items):
-            pending.append(pool.submit(func, item))
+        for item in items:
+            pending.append(pool.submit(_call_checked, func, item))
             if len(pending) > n_threads:
                 yield _result(pending.popleft())
         while pending:
@@ -180,7 +178,10 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
     """Pass items through, with a bar once the work has taken a few seconds."""
     with cancelling(items):
         shown = tqdm(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR) if _draws_bars() else items
-        yield from _checked(shown)
+        for item in shown:
+            check_cancelled()
+            yield item
+            del item  # or it would outlive the making of the next
 
 
 @contextmanager
