@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 from scipy.sparse import csr_array
 
-from cepip._core.cscore import CscoreSettings, cscore, diff_cscore, memory_needed, pairs, products
+from cepip._core.cscore import CscoreSettings, cscore, design, diff_cscore, memory_needed, pairs, products, regressions
 from cepip._core.errors import AnalysisError, InputError
 
 from slow_cscore import Blocks, slow_cscore, slow_pairs
@@ -278,6 +278,31 @@ def test_impossible_fits_are_named():
     for flat in (0 * x, np.round(depth / 1000)[:, None] + 0 * x):
         with pytest.raises(AnalysisError, match="No gene varies"):
             run(flat, depth, covariates[:, :0])
+
+
+@pytest.mark.parametrize("cell", range(6))
+def test_one_count_in_one_gene_stops_no_other(cell):
+    x, depth, covariates = simulate(shared=0.9, means=(2, 5))
+    x[:, 5] = np.arange(len(x)) == cell
+    result = run(x, depth, covariates[:, 1:], PUBLISHED)
+    assert result.est[1, 2] > 0.5
+    assert result.rare[5]
+
+
+def test_a_gene_whose_regression_is_singular_is_flagged(monkeypatch):
+    def singular_for_one(left, right):
+        return design.solve(left * (np.arange(right.shape[1]) != 5), right)
+
+    x, depth, covariates = simulate(shared=0.9, means=(2, 5))
+    monkeypatch.setattr(regressions, "solve", singular_for_one)
+    result, others = run(x, depth, covariates, PUBLISHED), np.arange(x.shape[1]) != 5
+    monkeypatch.undo()
+    assert result.invalid_variance[5]
+    assert np.all(result.est[5, others] == 0)
+    assert np.isnan(result.pval[5]).all()
+    expected = run(x[:, others], depth, covariates, PUBLISHED)
+    for name in MATRICES:
+        assert_agree(getattr(result, name)[np.ix_(others, others)], getattr(expected, name))
 
 
 def test_memory_is_quadratic_only_for_all_pairs():
