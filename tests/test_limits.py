@@ -26,7 +26,7 @@ from cepip._core.errors import InputError
 from cepip._core.gate import crossval, search
 from cepip._core.limits import LIMITS
 from cepip._core.rsample import sample
-from cepip._core.trust import bend
+from cepip._core.trust import bend, choosing, controls
 from cepip._pipeline.steps import stability
 
 from support import assert_same_table, quietly, refused
@@ -46,6 +46,9 @@ needs_jit = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is comp
         (tl.class_tests, "jt_permutations"),
         (tl.class_tests, "hoeffding_permutations"),
         (tl.class_tests, "dcor_permutations"),
+        (tl.controls, "n_sets"),
+        (tl.controls, "n_shuffles"),
+        (tl.controls, "pool_size"),
         (tl.cscore, "n_iter"),
         (partial(tl.diff_cscore, groupby="diagnosis", donor_key="donor"), "n_permutations"),
         (tl.screen, "n_jobs"),
@@ -75,12 +78,14 @@ def test_batches_change_no_result(analysed, monkeypatch):
         with quietly():
             tl.cmrf(analysed)
             tl.bend(analysed, n_resamples=99)
+            tl.controls(analysed, n_sets=19, n_shuffles=19)
         stored = analysed.uns["cepip"]
-        return [stored["summary"], stored["tables"]["gate_folds"]]
+        return [stored["summary"], *(stored["tables"][name] for name in ("gate_folds", "controls", "shuffles"))]
 
     whole = tables()
     monkeypatch.setattr(crossval, "_WORK_PER_CALL", 50_000)
-    monkeypatch.setattr(bend, "_DRAWS_AT_ONCE", 7)
+    for module, name in ((bend, "_DRAWS_AT_ONCE"), (controls, "AT_ONCE"), (choosing, "AT_ONCE")):
+        monkeypatch.setattr(module, name, 7)
     for found, expected in zip(tables(), whole, strict=True):
         assert_same_table(found, expected)
 

@@ -87,21 +87,27 @@ class Counts:
 
     def cscore(self, genes: Ints, gois: Ints | None, settings: core.CscoreSettings) -> core.Coexpression:
         """Run CS-CORE. `gois` are among `genes`, and both are positions in the source."""
-        check_size(genes.size if gois is None else gois.size, genes.size, len(self.covariates.terms))
+        self.check_size(genes.size if gois is None else gois.size, genes.size, n_kept=0)
         rows = None if gois is None else np.searchsorted(genes, gois)
         n_threads = self.expression.n_threads
         return core.cscore(
             self.matrix(genes), self.depth, self.covariates.columns, settings, goi=rows, n_threads=n_threads
         )
 
+    def check_size(self, n_rows: int, n_genes: int, n_kept: int) -> None:
+        """Refuse work on these cells that cannot fit, beside `n_kept` results that take no memory yet."""
+        check_size(n_rows, n_genes, len(self.covariates.terms), n_kept, self.cells.size, self.expression.n_threads)
+
     def checked(self) -> "Counts":
         """Note that the values have been checked elsewhere."""
         return replace(self, is_checked=True)
 
 
-def check_size(n_rows: int, n_genes: int, n_covariates: int = 0, n_kept: int = 1) -> None:
+def check_size(
+    n_rows: int, n_genes: int, n_covariates: int = 0, n_kept: int = 1, n_cells: int = 0, n_threads: int = 1
+) -> None:
     """Refuse a result that cannot fit. `n_kept` results are held at once."""
-    needed = core.memory_needed(n_rows, n_genes, n_covariates) + 33 * n_rows * n_genes * n_kept
+    needed = core.memory_needed(n_rows, n_genes, n_covariates, n_cells, n_threads) + 33 * n_rows * n_genes * n_kept
     check_fits(needed, f"CS-CORE of {n_rows:,} × {n_genes:,} genes", "Choose fewer `genes`, or a few as `goi`.")
 
 

@@ -10,7 +10,8 @@ from anndata import AnnData
 
 from .._core import cscore as core
 from .._core.arrays import Array, Bools, Ints
-from .._core.errors import CepipWarning, InputError, arg, check_number, listing
+from .._core.errors import CepipWarning, InputError, arg, listing
+from .._core.limits import check_count
 from .._core.tables import Table, stack
 from .._read.expression import Expression
 from .._read.frames import as_names, column, texts
@@ -126,7 +127,7 @@ def run_diff_cscore(
     seed: int,
 ) -> AnnData | None:
     """Compare two levels of the population's `groupby`."""
-    check_number("n_permutations", n_permutations, 1, whole=True)
+    check_count("n_permutations", n_permutations, 1)
     expression, groupby = source.expression, population.groupby
     if groupby is None or population.donor_codes is None:
         raise InputError("The test permutes donors between two groups. Pass `groupby` and `donor_key`.")
@@ -139,7 +140,7 @@ def run_diff_cscore(
     counts = source.read(np.union1d(first, second))
     _check_same_people(target.adata, population, np.isin(population.cells, first), np.isin(population.cells, second))
     listed = _choose_genes(expression, counts.cells, genes, n_genes)
-    check_size(listed.size, listed.size, len(counts.covariates.terms), n_kept=2)
+    counts.check_size(listed.size, listed.size, n_kept=1)
     ordered = np.sort(listed)
     result = core.diff_cscore(
         counts.matrix(ordered),

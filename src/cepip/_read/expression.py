@@ -196,7 +196,7 @@ class Expression:
     def read(self, names: Sequence[str], positions: Ints, cells: Ints) -> tuple[Floats, Scale]:
         """Read located genes and `.obs` columns as names × cells, and say what the genes' values look like."""
         check_fits(
-            16 * len(names) * cells.size, f"Reading {len(names)} genes", f"Use fewer genes, or {arg('mask_obs')}."
+            28 * len(names) * cells.size, f"Reading {len(names)} genes", f"Use fewer genes, or {arg('mask_obs')}."
         )
         values, scale = np.empty((len(names), cells.size)), Scale()
         is_gene = positions != IN_OBS

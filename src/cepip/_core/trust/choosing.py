@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..partners.adjusted import Adjusted, Nuisance
 from ..partners.screen import ScreenSettings
-from .controls import empirical_p
+from .controls import AT_ONCE, empirical_p
 
 _MAX_CELLS = 20_000
 _CELLS_PER_STRATUM = 4
@@ -45,16 +45,17 @@ def null_of_choosing(
     rarely detected genes, which add little to a composite, fill the best sets of every shuffle.
     """
     nuisance, detected = adjusted.nuisance, adjusted.totals.positive[0]
-    own = nuisance.residuals(x[:, None])
-    shuffled = nuisance.residuals(own[_shuffles(nuisance, n_shuffles, np.random.default_rng(seed)), 0])
-    slopes = sign * adjusted.products(np.hstack([own, shuffled])) / np.sqrt(nuisance.n_free)
-    explained = slopes * np.abs(slopes)
+    own, rng, best = nuisance.residuals(x[:, None]), np.random.default_rng(seed), []
     competes = detected >= min(ScreenSettings.min_partner_cells, detected[partners].min())
     competes &= adjusted.totals.is_finite & (np.arange(detected.size) != goi)
-    ordered = np.sort(explained[competes, 1:], axis=0)
-    # A user may have tried both directions.
-    best = np.maximum(ordered[-partners.size :].mean(axis=0), -ordered[: partners.size].mean(axis=0))
-    scores = np.append(explained[partners, 0].mean(), best)
+    for done in range(0, n_shuffles, AT_ONCE):
+        shuffled = nuisance.residuals(own[_shuffles(nuisance, min(AT_ONCE, n_shuffles - done), rng), 0])
+        slopes = sign * adjusted.products(np.hstack([own, shuffled])) / np.sqrt(nuisance.n_free)
+        explained = slopes * np.abs(slopes)
+        ordered = np.sort(explained[competes, 1:], axis=0)
+        # A user may have tried both directions.
+        best.append(np.maximum(ordered[-partners.size :].mean(axis=0), -ordered[: partners.size].mean(axis=0)))
+    scores = np.append(explained[partners, 0].mean(), np.concatenate(best))
     effects = np.sign(scores) * np.sqrt(np.abs(scores))
     return Choice(effects[0], effects[1:])
 

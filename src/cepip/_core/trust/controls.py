@@ -10,9 +10,13 @@ from ..arrays import Floats, Ints
 from ..blocks.totals import Totals
 from ..covariates import Covariates, Term
 from ..errors import AnalysisError, check_number
+from ..limits import LIMITS, check_count
 from ..partners.adjusted import depth_powers
 from ..ranks.order import stable_order
 from .verdict import MOSTLY
+
+AT_ONCE = 256
+"""Sets or shuffles in a batch, so that memory does not grow with their number."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,10 @@ class ControlSettings:
     min_de: float = 0.01
 
     def __post_init__(self) -> None:
-        check_number("alpha", self.alpha, 1e-6, 1)
-        check_number("n_sets", self.n_sets, np.ceil(1 / self.alpha - 1), whole=True)
-        check_number("n_shuffles", self.shuffle_count, np.ceil(1 / self.alpha - 1), whole=True)
-        check_number("pool_size", self.pool_size, 2, whole=True)
+        check_number("alpha", self.alpha, 1 / LIMITS["n_sets"], 1)
+        check_count("n_sets", self.n_sets, np.ceil(1 / self.alpha - 1))
+        check_count("n_shuffles", self.shuffle_count, np.ceil(1 / self.alpha - 1))
+        check_count("pool_size", self.pool_size, 2)
         check_number("min_de", self.min_de, 0, 1)
 
     @property
@@ -53,7 +57,8 @@ def matched_sets(
     # With one or two partners, draws repeat, and counting them again would make p too small.
     for _ in range(10):
         places = rng.integers(settings.pool_size, size=(settings.n_sets, partners.size))
-        for genes in others[_draw_distinct(features[partners], features[others], places)]:
+        batches = np.split(places, range(AT_ONCE, len(places), AT_ONCE))
+        for genes in others[np.vstack([_draw_distinct(features[partners], features[others], at) for at in batches])]:
             if len(sets) < settings.n_sets:
                 sets[frozenset(genes.tolist())] = genes
         if len(sets) == settings.n_sets:

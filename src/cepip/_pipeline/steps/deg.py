@@ -100,7 +100,7 @@ def _group_totals(
     """Total every gene by subset, group and donor. One pass serves as many subsets as fit in memory."""
     n_genes, names = expression.matrix.shape[1], list(groups)
     n_labels = np.array([len(GROUPS) * (runs[name].donors.count if by_donor else 1) for name in names], int)
-    check_fits(20 * n_labels.max(initial=0) * n_genes, "Totalling every gene by donor", "Subset the genes first.")
+    check_fits(24 * n_labels.max(initial=0) * n_genes, "Totalling every gene by donor", "Subset the genes first.")
     for batch in dense_batches(n_labels * n_genes):
         starts = np.append(0, np.cumsum(n_labels[batch]))
         labels = np.full(expression.adata.n_obs, -1)
