@@ -5,7 +5,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from .._core.errors import CepipWarning, InputError
 from .messages import Flags, one_line
@@ -19,9 +19,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
     try:
         with _logging_to_stderr(quiet=options.quiet), Flags().in_use():
-            from . import commands  # slow to import, and `--help` does not need it
+            # Slow to import, and `--help` does not need them.
+            from .._core.parallel import no_progress
+            from . import commands
 
-            return getattr(commands, options.command)(options)
+            with no_progress() if options.quiet else nullcontext():
+                return getattr(commands, options.command)(options)
     except (InputError, OSError) as error:
         print(f"cepip: error: {one_line(error)}", file=sys.stderr)
         return 2

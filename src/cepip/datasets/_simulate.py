@@ -73,6 +73,8 @@ def simulate(
     check_count("n_genes", n_genes, _N_NAMED)
     check_product(MAX_SIMULATED_VALUES, n_cells=n_cells, n_genes=n_genes)
     check_number("n_donors", n_donors, 1, n_cells, whole=True)
+    check_number("effect", effect, -10, 10)
+    check_number("depth_sd", depth_sd, 0, 3)
     check_fits(
         _memory_needed(n_cells, n_genes), f"Simulating {n_cells:,} × {n_genes:,}", "Ask for fewer cells or genes."
     )
