@@ -3,46 +3,18 @@
 Name the studies to run as arguments: independent, chosen, planted, real. Together they take about half an hour.
 """
 
-from common import real, report  # isort: skip
+from common import report  # isort: skip
 
 import sys
 from contextlib import suppress
-from itertools import product
 
 import numpy as np
+from populations import populations, scenarios
 from scipy import stats
 
 import cepip
 
-from lookalike import lookalike
-
 RUNS = int(next((word for word in sys.argv if word.isdigit()), 60))
-POPULATIONS = {
-    "velmeshev": ("AST-FB", "Endothelial", "Microglia"),
-    "onek1k": ("cd4nc", "bmem", "monoc"),
-    "microglia": (None,),
-}
-
-
-def population(name, cell_type):
-    adata = real(name)
-    return adata if cell_type is None else adata[adata.obs["cell_type"] == cell_type].copy()
-
-
-def scenarios():
-    """Yield a label, a function that draws a data set, and the donor key."""
-    templates = {"shallow": population("velmeshev", "Microglia"), "deep": population("microglia", None)}
-    for template in templates.values():
-        template.X = template.layers.pop("counts")
-    templates["deep"].X = 10 * templates["deep"].X  # about 16,000 counts a cell
-    templates["deep"].obs["total_counts"] *= 10
-    for (depth, template), n_cells, donors in product(templates.items(), (200, 1000, 5000), (True, False)):
-
-        def draw(seed, template=template, n_cells=n_cells, donors=donors, **truth):
-            cells = np.random.default_rng(seed).choice(template.n_obs, n_cells, replace=n_cells > template.n_obs)
-            return lookalike(template[cells], seed, donor_means=donors, **truth)
-
-        yield f"{depth}, {n_cells:,} cells, {'with' if donors else 'no'} donors", draw, "donor" if donors else None
 
 
 def well_expressed(adata):
@@ -125,8 +97,8 @@ def holds(adata, goi, partners):
 
 def real_data():
     finished, held = [], []
-    for name, cell_type in ((name, kind) for name, kinds in POPULATIONS.items() for kind in kinds):
-        adata, rng = population(name, cell_type), np.random.default_rng(0)
+    for label, adata in populations():
+        rng = np.random.default_rng(0)
         gois = well_expressed(adata).tolist()
         cepip.tl.scan(adata, gois, donor_key="donor")
         rows = cepip.get.scan(adata)
@@ -143,9 +115,7 @@ def real_data():
                     checks.append(holds(left_out, goi, cepip.get.partners(found, goi, key="cepip")))
         held += checks
         text = f"{np.mean(rows['n_partners'] > 0):.0%} of {len(gois)} get partners, {finished[-1].mean():.0%} finish"
-        report(
-            f"{name} {cell_type or ''}", f"{text}; in halves {n_found} found, {len(checks)} real, {sum(checks)} hold"
-        )
+        report(label, f"{text}; in halves {n_found} found, {len(checks)} real, {sum(checks)} hold")
     finished = np.concatenate(finished)
     report("in all", f"{finished.mean():.1%} of {finished.size} finish; {np.mean(held):.1%} of {len(held)} hold")
 
