@@ -123,11 +123,12 @@ def slow_fit(x, y, donors, covariates, k, shrink_slope):
 def test_the_smoother_finds_the_reml_optimum(seed, k, shrink_slope):
     rng = np.random.default_rng(seed)
     x, codes, covariates = rng.uniform(0, 4, 150), rng.integers(6, size=150), rng.normal(size=(150, 2))
-    covariates -= covariates.mean(axis=0)
-    y = x + np.sin(2 * x) + rng.normal(0, 0.4, 6)[codes] + covariates @ [0.3, 0] + rng.normal(0, 0.3, 150)
+    # A batch that crosses the donors, and one that is made of them.
+    covariates = np.column_stack([covariates, rng.integers(4, size=(150, 1)) == [1, 2, 3], codes < 2])
+    y = x + np.sin(2 * x) + rng.normal(0, 0.4, 6)[codes] + covariates @ [0.3, 0, 1, 0, -1, 2] + rng.normal(0, 0.3, 150)
     donors = Donors.of(codes, 150)
-    curve = fit_thin_plate(x, y, donors, Model(k=k, shrink_slope=shrink_slope), covariates)
-    fitted, effects, edf = slow_fit(x, y, donors, covariates, k, shrink_slope)
+    curve = fit_thin_plate(x, y, donors, Model(k=k, shrink_slope=shrink_slope), sparse.csr_array(covariates))
+    fitted, effects, edf = slow_fit(x, y, donors, covariates - covariates.mean(axis=0), k, shrink_slope)
     assert_allclose(curve(x), fitted, atol=2e-5)
     assert_allclose(curve.covariate_effects, effects, atol=2e-5)
     assert curve.edf == pytest.approx(edf, abs=1e-3)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .arrays import Array, Floats
 from .errors import AnalysisError, arg, listing
@@ -22,11 +24,17 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Standardised:
-    """Centred covariate columns of unit standard deviation."""
+    """Covariate columns of unit standard deviation."""
 
-    columns: Floats
+    matrix: sparse.csr_array
+    """Indicators are not centred, so that they stay sparse."""
     scales: Floats
     terms: list[Term]
+
+    @cached_property
+    def columns(self) -> Floats:
+        """Dense and centred."""
+        return self.matrix.toarray() - column_means(self.matrix)
 
     @property
     def names(self) -> list[str]:
@@ -34,53 +42,71 @@ class Standardised:
         return [str(term) for term in self.terms]
 
 
-@dataclass(frozen=True)
 class Covariates:
     """Cells × terms. Every level of a categorical has its indicator."""
 
-    values: Floats
-    terms: Sequence[Term] = ()
+    def __init__(self, values: Floats | sparse.csr_array, terms: Sequence[Term] = ()) -> None:
+        self.matrix: sparse.csr_array = sparse.csr_array(values).astype(np.float64, copy=False)
+        self.terms = terms
+
+    @property
+    def values(self) -> Floats:
+        """Dense."""
+        return self.matrix.toarray()
 
     def take(self, cells: Array) -> "Covariates":
         """Narrow to some cells."""
-        return Covariates(self.values[cells], self.terms)
+        return Covariates(self.matrix[cells], self.terms)
 
     def without(self, column: str) -> "Covariates":
         """Leave out one covariate."""
         keep = [position for position, term in enumerate(self.terms) if term.column != column]
-        return Covariates(self.values[:, keep], [self.terms[position] for position in keep])
+        return Covariates(self.matrix[:, keep], [self.terms[position] for position in keep])
 
     def joined(self, other: "Covariates") -> "Covariates":
         """Add further covariates of the same cells."""
-        return Covariates(np.column_stack([self.values, other.values]), [*self.terms, *other.terms])
+        return Covariates(sparse.hstack([self.matrix, other.matrix], format="csr"), [*self.terms, *other.terms])
 
     def standardised(self) -> Standardised:
         """Keep the terms that these cells can estimate, and refuse collinear ones.
 
         Levels that do not occur are dropped, and the first that does is the reference.
         """
+        n_cells, shares = self.matrix.shape[0], column_means(self.matrix)
         keep: list[int] = []
         has_reference: set[str] = set()
         for position, term in enumerate(self.terms):
             if term.level is None:
                 keep.append(position)
-            elif self.values[:, position].any():
+            elif shares[position]:
                 if term.column in has_reference:
                     keep.append(position)
                 has_reference.add(term.column)
-        terms, columns = [self.terms[position] for position in keep], self.values[:, keep]
-        if constant := [term for term, column in zip(terms, columns.T, strict=True) if np.ptp(column) == 0]:
+        terms, matrix, shares = [self.terms[position] for position in keep], self.matrix[:, keep], shares[keep]
+        is_number = np.array([term.level is None for term in terms], bool)
+        numbers = matrix[:, is_number].toarray()
+        if constant := [terms[at] for at in np.flatnonzero(is_number)[np.ptp(numbers, axis=0) == 0]]:
             raise AnalysisError(
                 f"The covariate {listing(constant)} is constant here. Remove it from {arg('covariates')}."
             )
-        scales = columns.std(axis=0, ddof=1)
-        columns = (columns - columns.mean(axis=0)) / scales
+        # Numbers are centred now, or a large mean would cancel their digits in the products.
+        parts = sparse.csr_array(numbers - numbers.mean(axis=0)), matrix[:, ~is_number]
+        matrix = sparse.hstack(parts, format="csr")[:, np.argsort(np.argsort(~is_number, kind="stable"))]
+        shares[is_number] = 0
+        products = (matrix.T @ matrix).toarray() - n_cells * np.outer(shares, shares)
+        scales = np.sqrt(products.diagonal() / (n_cells - 1))
+        matrix.data /= scales[matrix.indices]
         if keep:
-            sizes, directions = np.linalg.eigh(columns.T @ columns / len(columns))
+            sizes, directions = np.linalg.eigh(products / np.outer(scales, scales) / n_cells)
             involved = np.flatnonzero(np.abs(directions[:, sizes < 1e-10]).sum(axis=1) > 1e-4)
             if involved.size:
                 raise AnalysisError(
                     f"The covariates {listing(terms[at] for at in involved)} are collinear. "
                     f"Remove one of them from {arg('covariates')}."
                 )
-        return Standardised(np.ascontiguousarray(columns), scales, terms)
+        return Standardised(matrix, scales, terms)
+
+
+def column_means(matrix: Floats | sparse.csr_array) -> Floats:
+    """Average over the cells."""
+    return np.ones(matrix.shape[0]) @ matrix / max(matrix.shape[0], 1)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.covariates import Covariates, Term
@@ -151,8 +152,8 @@ def read_covariates(
         is_coded = is_numeric(values) and (_are_codes(values) if numbers is None else name not in numbers)
         columns[name] = values.iloc[cells].astype("category") if is_coded else values.iloc[cells]
     covariates = expand_covariates(columns, cells.size)
-    for term, indicator in zip(covariates.terms, covariates.values.T, strict=True):
-        check_complete(~np.isfinite(indicator), "covariates", term.column)
+    for at in np.unique(covariates.matrix.indices[~np.isfinite(covariates.matrix.data)]):
+        check_complete(~np.isfinite(covariates.matrix[:, [at]].toarray()), "covariates", covariates.terms[at].column)
     return covariates
 
 
@@ -168,11 +169,12 @@ def _are_codes(values: pd.Series) -> bool:
 
 
 def expand_covariates(columns: Mapping[str, pd.Series], n_rows: int) -> Covariates:
-    """Keep numeric columns, and give every level of the others an indicator. Missing values become NaN."""
-    expanded = {}
+    """Keep numeric columns, and give every level of the others an indicator. A missing value puts a NaN in its row."""
+    blocks, terms = [sparse.csr_array((n_rows, 0))], []
     for name, values in columns.items():
         if is_numeric(values):
-            expanded[Term(name)] = as_floats(values)
+            blocks.append(sparse.csr_array(as_floats(values)[:, None]))
+            terms.append(Term(name))
             continue
         codes, levels = levels_of(values)
         if len(levels) > _MAX_LEVELS:
@@ -180,6 +182,7 @@ def expand_covariates(columns: Mapping[str, pd.Series], n_rows: int) -> Covariat
                 f"The covariate {name!r} has {len(levels)} levels, and the limit is {_MAX_LEVELS}. "
                 "If it holds numbers, convert it with `pandas.to_numeric`; otherwise merge levels."
             )
-        for code, level in enumerate(texts(levels) or [""]):
-            expanded[Term(name, level)] = np.where(codes < 0, np.nan, codes == code)
-    return Covariates(np.array(list(expanded.values())).T.reshape(n_rows, len(expanded)), list(expanded))
+        entries = np.where(codes < 0, np.nan, 1), np.maximum(codes, 0), np.arange(n_rows + 1)
+        blocks.append(sparse.csr_array(entries, (n_rows, max(len(levels), 1))))
+        terms += [Term(name, level) for level in texts(levels) or [""]]
+    return Covariates(sparse.hstack(blocks, format="csr"), terms)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from ..arrays import Bools, Floats
 from ..cut import Cut
@@ -44,7 +45,7 @@ class MainFit:
 
 
 def fit_main(
-    x: Floats, y: Floats, donors: Donors, model: Model, smoother: Smoother, covariates: Floats | None = None
+    x: Floats, y: Floats, donors: Donors, model: Model, smoother: Smoother, covariates: sparse.csr_array | None = None
 ) -> MainFit:
     """Fit the composite on the GOI, and learn which explanatory power counts as top-ranked."""
     _check_varies(x, y)
@@ -57,7 +58,8 @@ def fit_main(
         )
     curve = smoother(x, y, donors, model, covariates)
     if covariates is not None:
-        y = y - covariates @ curve.covariate_effects
+        effects = covariates @ curve.covariate_effects
+        y = y - (effects - effects.mean())
     fitted, weights, mean = curve(x), donors.weights, float(y.mean())
     de_pop = 1 - np.sum(weights * (y - fitted) ** 2) / np.sum(weights * (y - np.average(y, weights=weights)) ** 2)
     null = null_rss(y, donors, model)

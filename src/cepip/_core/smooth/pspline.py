@@ -1,8 +1,10 @@
 """The same models on pyGAM's P-splines, to show whether a result depends on the smoother."""
 
 import numpy as np
+from scipy import sparse
 
 from ..arrays import Floats
+from ..covariates import column_means
 from ..donors import Donors
 from ..errors import InputError
 from .smoother import Curve, Model
@@ -16,10 +18,12 @@ except ImportError as error:
 _PENALTIES = np.logspace(-3, 4, 8)
 
 
-def fit_pspline(x: Floats, y: Floats, donors: Donors, model: Model, covariates: Floats | None = None) -> Curve:
+def fit_pspline(
+    x: Floats, y: Floats, donors: Donors, model: Model, covariates: sparse.csr_array | None = None
+) -> Curve:
     """Fit cubic P-splines of the model's largest size, with the penalty that has the lowest GCV."""
     size = max(4, model.sizes(np.unique(x).size)[-1])
-    extra = np.empty((x.size, 0)) if covariates is None else covariates
+    extra = np.empty((x.size, 0)) if covariates is None else covariates.toarray() - column_means(covariates)
     features = np.column_stack([x, extra, donors.codes])
     weights = donors.weights / donors.weights.mean()  # pyGAM counts cells, not weight, in its GCV
 

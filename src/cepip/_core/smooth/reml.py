@@ -27,8 +27,14 @@ class Ridge:
     edf: float
 
 
-def fit_ridge(within: Floats, between: Floats, penalised_by: Ints, *, n: int, n_donors: int, gamma: float) -> Ridge:
-    """Minimise the REML criterion. `n_donors=0` leaves the donor term out."""
+def fit_ridge(
+    within: Floats, between: Floats, penalised_by: Ints, *, n: int, n_donors: int, gamma: float, n_diagonal: int = 0
+) -> Ridge:
+    """Minimise the REML criterion. `n_donors=0` leaves the donor term out.
+
+    The last `n_diagonal` predictors are free, and orthogonal to each other in both parts. The search eliminates them
+    one by one, so its time is linear in their number.
+    """
     sizes = np.diag(within + between)[:-1]
     curved, sloped = sizes[penalised_by == CURVATURE], sizes[penalised_by == SLOPE]
     # Each parameter is scanned from where it does nothing to where it removes its term; NaN switches it off.
@@ -40,7 +46,12 @@ def fit_ridge(within: Floats, between: Floats, penalised_by: Ints, *, n: int, n_
     if n_donors:
         scan[DONOR] = -12, 3
     weight = max(n / gamma - np.count_nonzero(penalised_by == FREE), 0.5) / 2
-    penalties = np.exp(_minimise((within, between, penalised_by, float(n_donors), weight), scan))
+    n_kept, parts = penalised_by.size - n_diagonal, np.array([within, between])
+    kept, gone = np.r_[:n_kept, -1], np.arange(n_kept, penalised_by.size)
+    rows = np.concatenate([parts[:, gone[:, None], kept], parts[:, gone, gone, None]], axis=2)
+    dense = np.ascontiguousarray(parts[:, kept[:, None], kept])
+    problem = dense[0], dense[1], penalised_by[:n_kept], float(n_donors), weight, np.ascontiguousarray(rows)
+    penalties = np.exp(_minimise(problem, scan))
 
     theta = penalties[DONOR] / (1 + penalties[DONOR]) if n_donors else 1.0
     ridge = np.where(penalised_by == FREE, 0.0, penalties[penalised_by])
@@ -55,7 +66,17 @@ def fit_ridge(within: Floats, between: Floats, penalised_by: Ints, *, n: int, n_
     return Ridge(coefficients, inverse * rss / max(n - edf, 1e-9), rss, float(curvature), float(edf))
 
 
-Problem = tuple[Array, Array, Array, float, float]
+Problem = tuple[Array, Array, Array, float, float, Array]
+"""The last item has the rows of the eliminated columns, within and between, each followed by its diagonal entry."""
+
+
+@kernel
+def _eliminate(rows: Array, column: int, theta: float, multiples: Array) -> float:
+    """Return an eliminated column's pivot, and fill in its row divided by that."""
+    pivot = max(rows[0, column, -1] + theta * rows[1, column, -1], 1e-15)
+    for i in range(multiples.size):
+        multiples[i] = (rows[0, column, i] + theta * rows[1, column, i]) / pivot
+    return pivot
 
 
 @kernel
@@ -91,8 +112,11 @@ def _solve(factor: Array, size: int, vector: Array) -> None:
 
 @kernel
 def _criterion(problem: Problem, rho: Array, factor: Array) -> float:
-    """Return V at the log penalties `rho`, and leave the penalised system's Cholesky factor in `factor`."""
-    within, between, penalised_by, n_donors, weight = problem
+    """Return V at the log penalties `rho`, and leave the penalised system's Cholesky factor in `factor`.
+
+    That has a spare row at its end.
+    """
+    within, between, penalised_by, n_donors, weight, rows = problem
     p = penalised_by.size
     theta = 1 / (1 + np.exp(-rho[DONOR])) if n_donors else 1.0
     penalties = np.exp(rho[CURVATURE]), np.exp(rho[SLOPE])
@@ -103,7 +127,15 @@ def _criterion(problem: Problem, rho: Array, factor: Array) -> float:
         if i < p and penalised_by[i] != FREE:
             factor[i, i] += penalties[penalised_by[i]]
             value -= 0.5 * rho[penalised_by[i]]
-    _cholesky(factor)
+    for column in range(rows.shape[1]):
+        multiples = factor[p + 1]
+        pivot = _eliminate(rows, column, theta, multiples)
+        value += 0.5 * np.log(pivot)
+        for i in range(p + 1):
+            scaled = pivot * multiples[i]
+            for j in range(i + 1):
+                factor[i, j] -= scaled * multiples[j]
+    _cholesky(factor[: p + 1])
     for i in range(p):
         value += np.log(factor[i, i])
     return value + 2 * weight * np.log(factor[p, p])  # the last pivot is the penalised RSS
@@ -112,38 +144,50 @@ def _criterion(problem: Problem, rho: Array, factor: Array) -> float:
 @kernel
 def _derivatives(problem: Problem, rho: Array, factor: Array, gradient: Array, hessian: Array) -> None:
     """Fill in the exact derivatives of V, given the factor at `rho`."""
-    _, between, penalised_by, n_donors, weight = problem
+    _, between, penalised_by, n_donors, weight, rows = problem
     p = penalised_by.size
     theta = 1 / (1 + np.exp(-rho[DONOR])) if n_donors else 1.0
     deviance = factor[p, p] * factor[p, p]
     # change[a] is the system's derivative; its last row then becomes its product with (−β, 1).
-    change = np.zeros((3, p + 1, p + 1))
+    # change[3] is the part of the second derivative in θ that eliminated columns add.
+    change, rate = np.zeros((4, p + 1, p + 1)), theta * (1 - theta)
     contrast = np.zeros((1, p + 1))[0]
     for i in range(p + 1):
         for j in range(p + 1):
-            change[DONOR, i, j] = theta * (1 - theta) * between[i, j]
+            change[DONOR, i, j] = rate * between[i, j]
         if i < p and penalised_by[i] != FREE:
             change[penalised_by[i], i, i] = np.exp(rho[penalised_by[i]])
+    firsts, multiples = np.zeros((1, 4))[0], factor[p + 1]
+    for column in range(rows.shape[1]):
+        pivot, moving = _eliminate(rows, column, theta, multiples), rows[1, column]
+        firsts[DONOR] += 0.5 * rate * moving[-1] / pivot
+        firsts[3] -= 0.5 * (rate * moving[-1] / pivot) ** 2
+        for i in range(p + 1):
+            rest = moving[i] - moving[-1] * multiples[i]
+            for j in range(p + 1):
+                change[DONOR, i, j] -= rate * (rest * multiples[j] + multiples[i] * moving[j])
+                change[3, i, j] -= 2 * rate * rate * rest * (moving[j] - moving[-1] * multiples[j]) / pivot
     contrast[p] = 1.0
     for i in range(p - 1, -1, -1):
         for m in range(i + 1, p + 1):
             contrast[i] -= factor[m, i] * contrast[m] / factor[i, i]
 
-    pushed = np.zeros((3, p + 1))
-    slopes = np.zeros((1, 3))[0]
-    for a in range(3):
+    pushed = np.zeros((4, p + 1))
+    slopes = np.zeros((1, 4))[0]
+    for a in range(4 if rows.shape[1] else 3):
         for i in range(p + 1):
             for j in range(p + 1):
                 pushed[a, i] += change[a, i, j] * contrast[j]
             slopes[a] += contrast[i] * pushed[a, i] / deviance
-        gradient[a] = weight * slopes[a]
+        firsts[a] += weight * slopes[a]
         for i in range(p + 1):
             change[a, p, i] = pushed[a, i]
         for i in range(p + 1):
             _solve(factor, p, change[a, i])
         for i in range(p):
-            gradient[a] += 0.5 * change[a, i, i]
+            firsts[a] += 0.5 * change[a, i, i]
     for a in range(3):
+        gradient[a] = firsts[a]
         for b in range(3):
             hessian[a, b] = -weight * slopes[a] * slopes[b]
             for i in range(p):
@@ -155,7 +199,7 @@ def _derivatives(problem: Problem, rho: Array, factor: Array, gradient: Array, h
         if penalised_by[i] != FREE:
             gradient[penalised_by[i]] -= 0.5
     gradient[DONOR] -= 0.5 * n_donors * (1 - theta)
-    hessian[DONOR, DONOR] += 0.5 * n_donors * theta * (1 - theta)
+    hessian[DONOR, DONOR] += 0.5 * n_donors * rate + firsts[3]
 
 
 @kernel
@@ -209,7 +253,7 @@ def _newton(problem: Problem, rho: Array, scan: Array, factor: Array) -> float:
 @kernel
 def _minimise(problem: Problem, scan: Array) -> Array:
     """Scan coarsely and descend from each valley that could hold the minimum: V often has several."""
-    factor = np.zeros(problem[0].shape)
+    factor = np.zeros((problem[2].size + 2, problem[2].size + 1))
     points = (
         20 if scan[CURVATURE, 0] < np.inf else 1,
         5 if scan[SLOPE, 0] < np.inf else 1,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
 from ..arrays import Floats
 from ..donors import Donors
@@ -58,7 +59,7 @@ class Smoothing:
         return Model(basis_size("k", k), self.k_max, self.gamma, min_donors=self.min_donors, rising=self.monotone)
 
     def fit(
-        self, x: Floats, y: Floats, donors: Donors, k: BasisSize = "prss", covariates: Floats | None = None
+        self, x: Floats, y: Floats, donors: Donors, k: BasisSize = "prss", covariates: sparse.csr_array | None = None
     ) -> MainFit:
         """Fit the main model."""
         return fit_main(x, y, donors, self.model(k), self.smooth, covariates)

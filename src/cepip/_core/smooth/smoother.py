@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy import linalg, sparse
 
 from ..arrays import Array, Floats
+from ..covariates import column_means
 from ..donors import Donors
 from ..errors import AnalysisError
 from ..jit import vector_kernel
@@ -68,8 +70,10 @@ class Curve:
 class Smoother(Protocol):
     """A way to fit a `Model`."""
 
-    def __call__(self, x: Floats, y: Floats, donors: Donors, model: Model, covariates: Floats | None = None) -> Curve:
-        """Fit y on x. Covariates are centred columns, and are not penalised."""
+    def __call__(
+        self, x: Floats, y: Floats, donors: Donors, model: Model, covariates: sparse.csr_array | None = None
+    ) -> Curve:
+        """Fit y on x. Covariates are not penalised."""
 
 
 def lowest_prss(prss: Floats) -> int:
@@ -77,27 +81,35 @@ def lowest_prss(prss: Floats) -> int:
     return int(np.argmax(prss <= prss.min() * (1 + 1e-7)))
 
 
-def fit_thin_plate(x: Floats, y: Floats, donors: Donors, model: Model, covariates: Floats | None = None) -> Curve:
+def fit_thin_plate(
+    x: Floats, y: Floats, donors: Donors, model: Model, covariates: sparse.csr_array | None = None
+) -> Curve:
     """Fit a thin-plate regression spline by REML. One pass over the cells serves every basis size."""
     distinct = np.unique(x)
     sizes = model.sizes(distinct.size)
     basis = thin_plate_basis(distinct, sizes[-1])
     centre, scale = y.mean(), y.std() or 1.0
     response = ((y - centre) / scale)[:, None]
-    others = response if covariates is None else np.hstack([covariates, response])
-    within, between = cross_products(lambda cells: basis.functions(x[cells]), others, donors)
-    n_functions = 2 + sizes[-1]
+    within, between, rotation = cross_products(lambda cells: basis.functions(x[cells]), response, donors, covariates)
+    n_functions, n_covariates = 2 + sizes[-1], len(rotation)
 
     def fit_size(k: int) -> tuple[Floats, Ridge]:
-        columns = np.zeros((within.shape[0], k + others.shape[1]))
+        columns = np.zeros((within.shape[0], k + n_covariates + 1))
         columns[0, 0] = columns[1, 1] = 1
         columns[2 : 2 + k, 2:k] = basis.curved_columns(k)
-        columns[n_functions:, k:] = np.eye(others.shape[1])
+        columns[n_functions:, k:] = np.eye(n_covariates + 1)
         penalised_by = np.full(columns.shape[1] - 1, FREE)
         penalised_by[1] = SLOPE if model.shrink_slope else FREE
         penalised_by[2:k] = CURVATURE
         products = columns.T @ within @ columns, columns.T @ between @ columns
-        ridge = fit_ridge(*products, penalised_by, n=x.size, n_donors=model.donor_terms(donors), gamma=model.gamma)
+        ridge = fit_ridge(
+            *products,
+            penalised_by,
+            n=x.size,
+            n_donors=model.donor_terms(donors),
+            gamma=model.gamma,
+            n_diagonal=n_covariates,
+        )
         return scale * columns[:n_functions, :-1], ridge
 
     fits = [fit_size(k) for k in sizes]
@@ -118,7 +130,7 @@ def fit_thin_plate(x: Floats, y: Floats, donors: Donors, model: Model, covariate
         k=sizes[best],
         rss=float(rss[best]),
         edf=ridge.edf,
-        covariate_effects=scale * ridge.coefficients[sizes[best] :],
+        covariate_effects=scale * rotation @ ridge.coefficients[sizes[best] :],
         search={"k": np.array(sizes), "prss": prss, "rss": rss},
     )
 
@@ -126,27 +138,51 @@ def fit_thin_plate(x: Floats, y: Floats, donors: Donors, model: Model, covariate
 def null_rss(y: Floats, donors: Donors, model: Model) -> float:
     """Return the weighted RSS of the model with only an intercept and the donor term."""
     response = (y - y.mean())[:, None]
-    within, between = cross_products(lambda cells: np.ones_like(response[cells]), response, donors)
+    within, between, _ = cross_products(lambda cells: np.ones_like(response[cells]), response, donors)
     return fit_ridge(within, between, np.array([FREE]), n=y.size, n_donors=model.donor_terms(donors), gamma=1).rss
 
 
-def cross_products(design: Callable[[slice], Floats], others: Floats, donors: Donors) -> tuple[Floats, Floats]:
-    """Split the weighted cross-products of [design, others] into their parts within and between donors.
+def cross_products(
+    design: Callable[[slice], Floats], response: Floats, donors: Donors, covariates: sparse.csr_array | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """Split the weighted cross-products of [design, covariates, response] into their parts within and between donors.
 
-    The design comes a block of cells at a time, and its first column is the intercept.
+    The design comes a block of cells at a time, and its first column is the intercept. The covariates are centred, and
+    rotated so that their own block is diagonal in both parts. That rotation is returned too.
     """
-    width = design(slice(0)).shape[1] + others.shape[1]
+    width, n_covariates = design(slice(0)).shape[1] + 1, 0 if covariates is None else covariates.shape[1]
     total, means = np.zeros((width, width)), np.zeros((max(donors.count, 1), width))
-    for start in range(0, len(others), _CELLS_PER_BLOCK):
+    mixed = np.zeros((n_covariates, width))
+    rotation: Floats = np.empty((0, 0))
+    for start in range(0, len(response), _CELLS_PER_BLOCK):
         cells = slice(start, start + _CELLS_PER_BLOCK)
-        rows = _weigh(design(cells), others[cells], donors.weights[cells], donors.codes[cells], means)
+        rows = _weigh(design(cells), response[cells], donors.weights[cells], donors.codes[cells], means)
         total += rows.T @ rows
+        if covariates is not None:
+            mixed += covariates[cells].T @ (np.sqrt(donors.weights[cells, None]) * rows)
+    if covariates is not None and n_covariates:
+        total, means, rotation = _insert_covariates(total, means, mixed, covariates, donors)
     if not donors.count:
-        return total, np.zeros_like(total)
+        return total, np.zeros_like(total), rotation
     between = means.T @ means
     within = total - between
     within[0] = within[:, 0] = 0  # exactly, since a rounding error would outweigh a small θ
-    return within, between
+    return within, between, rotation
+
+
+def _insert_covariates(
+    total: Floats, means: Floats, mixed: Floats, covariates: sparse.csr_array, donors: Donors
+) -> tuple[Floats, Floats, Floats]:
+    """Widen the products and the donors' means by the covariates, given their products with the other columns."""
+    centres, cells = column_means(covariates), np.arange(donors.codes.size + 1)
+    weighted = sparse.csr_array(sparse.diags_array(donors.weights) @ covariates)
+    own_means = (sparse.csc_array((np.ones(cells.size - 1), donors.codes, cells)) @ weighted).toarray() - centres
+    centred = mixed - np.outer(centres, total[0])
+    own = (covariates.T @ weighted).toarray() - np.outer(mixed[:, 0], centres) - np.outer(centres, centred[:, 0])
+    rotation = linalg.eigh(own_means.T @ own_means, own)[1]
+    centred, order = rotation.T @ centred, np.r_[: len(total) - 1, len(total) + np.arange(len(own)), len(total) - 1]
+    total = np.block([[total, centred.T], [centred, np.eye(len(own))]])
+    return total[np.ix_(order, order)], np.hstack([means, own_means @ rotation])[:, order], rotation
 
 
 @vector_kernel

@@ -179,7 +179,7 @@ def _groupings(analysis: "Analysis", run: Run, cells: Ints) -> dict[str, Ints]:
 
 def _de(run: Run, covariates: Covariates | None, y: Floats, *, n_threads: int) -> float:
     try:
-        columns = covariates.standardised().columns if covariates else None
+        columns = covariates.standardised().matrix if covariates else None
         return run.smoothing.fit(run.cells.x, y, run.donors, run.smoothing.k, columns).de
     except AnalysisError:
         return np.nan

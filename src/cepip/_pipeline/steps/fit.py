@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._core.arrays import Bools, Floats, Ints
-from ..._core.covariates import Covariates, Term
+from ..._core.covariates import Covariates, Term, column_means
 from ..._core.cut import Cut
 from ..._core.errors import AnalysisError
 from ..._core.smooth.explanatory import CurveModel
@@ -96,7 +96,7 @@ class FitStep(Smoothing, Step):
         if x.size < MIN_CELLS:
             raise AnalysisError(f"There are {x.size} cells to analyse, and the fit needs {MIN_CELLS}.")
         design = covariates.standardised() if covariates else None
-        fit = self.fit(x, run.cells.y, run.donors, self.k, design.columns if design else None)
+        fit = self.fit(x, run.cells.y, run.donors, self.k, design.matrix if design else None)
         if fit.de_pop > 1 - 1e-10:
             raise AnalysisError("The composite is an exact function of the GOI. Choose partners other than the GOI.")
         run.y, search = fit.y, fit.curve.search
@@ -136,7 +136,7 @@ class FitStep(Smoothing, Step):
 
 def _covariate_model(covariates: Covariates, effects: dict[Term, float]) -> Table:
     """List every term that occurs, reference levels too. The fit takes Σ effect × (value − mean) out of y."""
-    means = covariates.values.mean(axis=0)
+    means = column_means(covariates.matrix)
     known = [at for at, term in enumerate(covariates.terms) if term.level is None or means[at] > 0]
     terms = [covariates.terms[at] for at in known]
     return {
