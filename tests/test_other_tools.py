@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import cepip
+from cepip._core.blocks.scale import LOG
 from cepip._read.expression import Expression
 
 from support import PARTNERS, SHARED, assert_same_table, needs_shared, quietly, read_real, refused
@@ -51,6 +52,18 @@ def test_antibodies_are_neither_depth_nor_default_genes(counts):
     assert set(cepip.get.cscore(both).columns).isdisjoint("VWXYZ")
     with refused(joint := with_values(both, np.log1p(normalised(both.X))), "together with features.*feature_types"):
         cepip.tl.fit(joint, "GOI")
+
+
+@pytest.mark.parametrize(("name", "rna"), [("modality", "GEX"), ("feature_types-0", "mRNA"), ("Feature type", "genes")])
+def test_antibodies_are_known_under_other_labels(counts, name, rna):
+    both = with_antibodies(counts)
+    both.var[name] = both.var.pop("feature_types").replace("Gene Expression", rna)
+    assert_allclose(estimates(both), estimates(counts))
+
+
+def test_biotypes_are_all_rna(counts):
+    counts.var["feature_type"] = np.resize(["protein_coding", "lncRNA", "misc_RNA"], counts.n_vars)
+    assert Expression(counts).is_rna.all()
 
 
 @pytest.mark.parametrize("name", ["total_counts", "n_counts", "nCount_RNA", "nCount_SCT", "raw_sum"])
@@ -128,14 +141,54 @@ def test_the_base_of_the_log_is_found_whatever_is_recorded(counts, base, lengths
     assert_allclose(fold_changes(other), fold_changes(with_values(counts, values)), atol=0.01)
 
 
+@pytest.mark.parametrize("rounded", [lambda values: values.round(2), lambda values: values.astype(np.float16)])
+@pytest.mark.parametrize("base", [2, np.e])
+def test_the_base_shows_through_rounding(counts, rounded, base):
+    values = rounded(np.log1p(normalised(counts.X)) / np.log(base)).astype(np.float32)
+    assert Expression(with_values(counts, values)[:, :200]).kind.base == base
+
+
+def test_totals_taken_after_normalising_are_no_depth(counts):
+    logged = with_values(counts, np.log1p(normalised(counts.X)))[:, :-10].copy()
+    expected = cepip.get.screen(cepip.tl.screen(logged, "GOI", method="adjusted", copy=True))
+    logged.obs["total_counts"] = np.expm1(logged.X).sum(axis=1) * np.random.default_rng(0).normal(1, 0.01, logged.n_obs)
+    assert_same_table(cepip.get.screen(cepip.tl.screen(logged, "GOI", method="adjusted", copy=True)), expected)
+
+
+def test_smoothed_values_that_keep_some_zeros_are_refused(counts):
+    logged = np.log1p(normalised(counts.X))
+    smooth = with_values(counts, sum(np.roll(logged, shift, axis=0) for shift in range(15)) / 15)
+    smooth.obs["n_genes_by_counts"] = np.count_nonzero(counts.X, axis=1)
+    with refused(smooth, "smoothed"):
+        cepip.tl.fit(smooth, "GOI", PARTNERS)
+
+
+def test_counts_so_deep_that_none_is_zero_are_not_smoothed(counts):
+    deep = np.random.default_rng(0).poisson(30 + 3 * counts.X)
+    assert Expression(with_values(counts, np.log1p(normalised(deep)))[:, :200]).kind.name == LOG
+
+
+def test_genes_to_exclude_are_not_taken_in_another_order(toy):
+    with refused(toy, "var_names"):
+        cepip.tl.fit(toy, "GOI", exclude=(toy.var["role"] == "partner").sort_index())
+
+
 def averaged(values):
     return sum(np.roll(values, shift, axis=0) for shift in range(5)) / 5 + 1e-3 * values.mean(axis=0) + 1e-6
+
+
+def tags(n_cells):
+    return np.random.default_rng(0).lognormal(8, 0.8, (n_cells, 1))
 
 
 WRONG = {
     "not logged": lambda values: normalised(values, 1),
     "not logged.": lambda values: values * np.random.default_rng(0).uniform(0.8, 1, values.shape),
     "logged twice": lambda values: np.log1p(np.log1p(normalised(values))),
+    "logged twice.": lambda values: np.log1p(normalised(np.log1p(normalised(values)))),
+    "logged twice..": lambda values: np.log1p(np.log2(1 + normalised(values))),
+    "different ways.": lambda values: np.log1p(normalised(values, np.resize([[1e4], [2e3]], (len(values), 1)))),
+    "other than RNA": lambda values: np.log1p(1e4 * values / (values.sum(axis=1, keepdims=True) + tags(len(values)))),
     "smoothed": lambda values: averaged(np.log1p(normalised(values))),
     "different ways": lambda values: np.vstack(
         [np.log1p(normalised(values[:900])), np.log2(1 + normalised(values[900:]))]

@@ -6,13 +6,10 @@ from anndata import AnnData
 from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.scale import COUNTS, SCALED
 from .._core.errors import InputError, arg, listing
-from .expression import Expression
+from .expression import KNOWN_TOTALS, OF_ALL_FEATURES, Expression
 from .frames import as_floats, column, is_numeric, read_numeric
 from .kind import check_kind
 from .slabs import entries_by_cell
-
-_OF_ALL_FEATURES = ("total_counts", "n_counts")
-_KNOWN = (*_OF_ALL_FEATURES, "nCount_RNA", "nCount_SCT", "nCount_Spatial", "raw_sum", "nUMI")
 
 _TRANSCRIPTOME, _MOST_GENES, _MANY_GENES, _PANEL = 10_000, 5_000, 100, 50
 """Numbers of genes. With more, the less evidence it takes to use a matrix's own sum."""
@@ -53,14 +50,14 @@ def depth_of_logs(expression: Expression, cells: Ints, depth_key: str | None) ->
         if not _varies(depth := _named(expression.adata, cells, depth_key)):
             raise InputError(f"{arg('depth_key', depth_key)} is constant. Name the totals of the raw counts.")
         return depth
-    # Totals that were taken after normalising are all alike, and are not a depth.
     known = {name: values for name, values in _known_totals(expression, cells).items() if _varies(values)}
-    if len(known) > 1:
-        rows, sampled, _ = expression.sample
-        candidates = {name: as_floats(column(expression.adata.obs, name, "depth_key"))[sampled] for name in known}
-        return known[_closest(candidates, np.diff(rows.indptr).astype(float))]
     if known:
-        return next(iter(known.values()))
+        rows, sampled, _ = expression.sample
+        detected, least = np.diff(rows.indptr).astype(np.float64), _least_spread_of_depth(expression)
+        seen = {name: as_floats(column(expression.adata.obs, name, "depth_key"))[sampled] for name in known}
+        # Totals that were taken after normalising vary far less than a depth.
+        if candidates := {name: values for name, values in seen.items() if 4 * np.log1p(values).var() >= least}:
+            return known[_closest(candidates, detected)]
     if expression.kind.name == SCALED:
         raise InputError(
             f"{expression.slot} holds scaled values, which do not show the cells' depth. Name its column of `.obs` as "
@@ -101,7 +98,7 @@ def _named(adata: AnnData, cells: Ints, depth_key: str) -> Floats:
 def _known_totals(expression: Expression, cells: Ints) -> dict[str, Floats]:
     """Read the known columns. scanpy's include antibody counts, if there are any."""
     obs, is_all_rna = expression.adata.obs, expression.is_rna.all()
-    names = [name for name in _KNOWN if name in obs.columns and (is_all_rna or name not in _OF_ALL_FEATURES)]
+    names = [name for name in KNOWN_TOTALS if name in obs.columns and (is_all_rna or name not in OF_ALL_FEATURES)]
     columns = {name: column(obs, name, "depth_key") for name in names}
     return {name: as_floats(values)[cells] for name, values in columns.items() if is_numeric(values)}
 
@@ -114,6 +111,18 @@ def _other_totals(adata: AnnData, cells: Ints, own: Floats) -> list[str]:
 
 def _varies(depth: Floats) -> bool:
     return bool(np.isfinite(depth).all() and depth.min() >= 0 and depth.std() > 1e-3 * depth.mean())
+
+
+def _least_spread_of_depth(expression: Expression) -> float:
+    """Return the variance of log depth that the values show: by what a count is worth, or by the detected genes."""
+    rows = expression.sample[0]
+    cells = [values[values > 0] for values in np.split(rows.data, rows.indptr[1:-1]) if np.any(values > 0)]
+    if len(cells) < 20 or rows.shape[1] < _MANY_GENES:
+        return 0.0
+    if expression.kind.step_share >= 0.98:
+        return float(np.log([np.expm1(values.min() * np.log(expression.log_base)) for values in cells]).var())
+    detected = np.array([values.size for values in cells])
+    return float(np.log(detected).var() - 2 * np.mean(1 / detected))
 
 
 def _share(own: Floats, totals: Floats) -> float:

@@ -1,5 +1,6 @@
 """The one reader of expression: gene names and values, from the slot that was asked for."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,17 +12,36 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.arrays import Bools, Floats, Ints
-from .._core.blocks.kind import Kind, judge_cells, sample_cells
+from .._core.blocks.kind import SMOOTHED, Kind, expected_detected, judge_cells, sample_cells
 from .._core.blocks.matrix import Matrix
-from .._core.blocks.scale import Scale
+from .._core.blocks.scale import LOG, Scale
 from .._core.blocks.totals import CellTotals, cell_totals, set_means
 from .._core.errors import InputError, MissingError, arg, listing
 from .._core.memory import check_fits
-from .frames import as_mask, as_names, column, did_you_mean, in_memory, read_numeric
+from .frames import (
+    as_floats,
+    as_mask,
+    as_names,
+    column,
+    did_you_mean,
+    has_index,
+    in_memory,
+    is_numeric,
+    levels_of,
+    read_numeric,
+    texts,
+)
 from .slabs import open_matrix
 
 IN_OBS = -1
 """The position of a name that is an `.obs` column, not a gene."""
+
+OF_ALL_FEATURES = ("total_counts", "n_counts")
+KNOWN_TOTALS = (*OF_ALL_FEATURES, "nCount_RNA", "nCount_SCT", "nCount_Spatial", "raw_sum", "nUMI")
+_KNOWN_DETECTED = ("n_genes_by_counts", "n_genes", "nFeature_RNA", "nFeature_SCT", "nFeature_Spatial", "nnz")
+_TYPE_COLUMN = re.compile(r"feature.?type|modality|assay|^type$", re.IGNORECASE)
+_RNA_TYPE = re.compile(r"gene.?expression|gex|m?rna", re.IGNORECASE)
+_OTHER_TYPE = re.compile(r"antibod|^(?:adt|hto|prot|protein)$|peak|atac|crispr|multiplexing|antigen", re.IGNORECASE)
 
 Exclude: TypeAlias = str | Sequence[str] | Bools | None
 
@@ -102,10 +122,14 @@ class Expression:
     @cached_property
     def is_rna(self) -> Bools:
         """The features that are genes, and not antibodies, guides or peaks."""
-        for name in (name for name in ("feature_types", "feature_type") if name in self._var.columns):
-            types = column(self._var, name, name, ".var")
-            if (are_genes := types.astype(str).str.casefold().isin(["gene expression", "gex", "rna"])).any():
-                return (are_genes | types.isna()).to_numpy()
+        for name in (name for name in self._var.columns if _TYPE_COLUMN.search(str(name))):
+            codes, types = levels_of(column(self._var, name, name, ".var"))
+            words = pd.Index(texts(types), dtype=object)
+            are_rna, are_other = words.str.fullmatch(_RNA_TYPE), words.str.contains(_OTHER_TYPE)
+            # Census keeps biotypes under such a name, so an unknown label is not RNA only beside one that is.
+            kept = np.append(are_rna if are_rna.any() else ~are_other, True)[codes]
+            if kept.any() and not kept.all():
+                return kept
         return np.ones(self.names.size, bool)
 
     @cached_property
@@ -117,7 +141,20 @@ class Expression:
     def kind(self) -> Kind:
         """What those cells hold."""
         rows, _, genes = self.sample
-        return judge_cells(rows, self.is_rna[genes])
+        kind = judge_cells(rows, self.is_rna[genes])
+        return Kind(SMOOTHED) if kind.name == LOG and not kind.step_share and self._has_too_few_zeros() else kind
+
+    def _has_too_few_zeros(self) -> bool:
+        """Whether the cells show more genes than their recorded counts can have detected."""
+        (rows, cells, genes), obs = self.sample, self.adata.obs
+        rows, recorded = rows[:, self.is_rna[genes]], {}
+        for name in (name for name in (*KNOWN_TOTALS, *_KNOWN_DETECTED) if name in obs.columns):
+            if is_numeric(values := column(obs, name, "depth_key")) and np.all(as_floats(values)[cells] % 1 == 0):
+                recorded[name] = as_floats(values)[cells]
+        detected = [values.mean() for name, values in recorded.items() if name in _KNOWN_DETECTED and values.any()]
+        totals = [values for name, values in recorded.items() if name in KNOWN_TOTALS and values.any()]
+        bounds = detected or [expected_detected(rows, values) for values in totals]
+        return bool(np.count_nonzero(rows.data) > 1.3 * cells.size * max(bounds, default=np.inf))
 
     def cell_totals(self, cells: Ints) -> CellTotals:
         """Go through some cells' RNA features, unless the last call did."""
@@ -175,6 +212,10 @@ class Expression:
             if np.shape(exclude) != self.names.shape:
                 raise InputError(
                     f"{arg('exclude')} has {np.size(exclude)} values, but there are {self.names.size} genes."
+                )
+            if isinstance(exclude, pd.Series) and not has_index(exclude, self._var.index):
+                raise InputError(
+                    f"The index of {arg('exclude')} is not `adata.var_names`. Pass `exclude.loc[adata.var_names]`."
                 )
             return self.is_rna & ~np.asarray(exclude)
         names = as_names(exclude, "exclude", repeats=True)

@@ -76,6 +76,11 @@ def as_mask(values: pd.Series, argument: str) -> np.ndarray:
     return values.astype(object).astype("boolean").to_numpy(bool, na_value=False)
 
 
+def has_index(values: pd.Series, names: pd.Index) -> bool:
+    """Whether a Series is labelled by these names in their order, or only by position."""
+    return pd.api.types.is_integer_dtype(values.index) or np.array_equal(values.index, names)
+
+
 def is_numeric(values: pd.Series) -> bool:
     """Whether a column holds numbers or booleans."""
     return pd.api.types.is_numeric_dtype(values.dtype)

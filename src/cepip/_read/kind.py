@@ -53,7 +53,9 @@ def left_out_warnings(expression: Expression, lacking: Ints) -> tuple[Warning, .
 def _advice(expression: Expression, kind: str, needs: str) -> str:
     if right := [f"{other.slot} (pass {other.arguments})" for other in _others(expression) if other.kind.name == needs]:
         return f"These look right: {', '.join(right)}."
-    if kind == JOINT or not expression.is_rna.all():
+    if kind == JOINT and expression.is_rna.all():
+        return "Normalise the counts of all cells' RNA again, alone and together."
+    if not expression.is_rna.all():
         return 'Keep the features whose `feature_types` is "Gene Expression", and normalise their counts alone.'
     if kind == MIXED:
         return "Process all cells together, from their counts."

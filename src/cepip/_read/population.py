@@ -14,7 +14,7 @@ from .._core.covariates import Covariates, Term
 from .._core.errors import CepipWarning, InputError, arg, listing
 from .depth import are_empty
 from .expression import Expression
-from .frames import as_floats, as_mask, check_complete, column, in_memory, is_numeric, levels_of, texts
+from .frames import as_floats, as_mask, check_complete, column, has_index, in_memory, is_numeric, levels_of, texts
 
 WHOLE = "all"
 """The subset's name without `groupby`."""
@@ -101,7 +101,7 @@ def _read_mask(adata: AnnData, mask_obs: Mask) -> Bools:
         raise InputError(f"{arg('mask_obs')} has shape {np.shape(mask_obs)}, but there are {adata.n_obs} cells.")
     else:
         mask = mask_obs if isinstance(mask_obs, pd.Series) else pd.Series(np.asarray(mask_obs))
-        if not (pd.api.types.is_integer_dtype(mask.index) or np.array_equal(mask.index, adata.obs_names)):
+        if not has_index(mask, adata.obs_names):
             raise InputError(
                 f"The index of {arg('mask_obs')} is not `adata.obs_names`. Pass `mask.loc[adata.obs_names]`."
             )

@@ -18,14 +18,14 @@ from .scale import COUNTS, LOG, UNLOGGED, Scale
 
 TWICE, SMOOTHED, MIXED, JOINT = (
     "values that were logged twice",
-    "smoothed or imputed values (there are no zeros)",
+    "smoothed or imputed values (there are too few zeros)",
     "cells that were processed in different ways",
-    "values that were normalised together with features other than RNA",
+    "values that were normalised together with features other than RNA, or to different totals",
 )
 
 _CELLS, _RUNS_OF_CELLS, _RUNS_OF_GENES = 250, 5, 12
 _STEP_TOLERANCE, _LARGEST_STEP = 2e-3, 100
-_MIN_GENES = 20
+_MIN_GENES, _MANY_GENES = 20, 100
 
 
 @dataclass(frozen=True)
@@ -75,46 +75,109 @@ def judge_cells(rows: sparse.csr_array, is_rna: Bools) -> Kind:
     by_range = Scale.of(rna.data).kind
     if by_range not in {LOG, UNLOGGED}:
         return Kind(by_range)
-    votes = Counter(_votes(rna))
+    least = _least_values(rna)
+    errors = _step_errors(least)
+    votes = Counter(_votes(least, errors))
     supported = [kind for kind, count in votes.items() if kind is not None and count >= max(0.2 * votes.total(), 3)]
     if len(supported) > 1:
         return Kind(MIXED)
-    kind = supported[0] if supported else _by_totals(rna)
+    kind = supported[0] if supported else _by_rounded_steps(errors) or _by_logged_steps(least) or _by_totals(rna)
     if kind is None:
-        has_zeros = np.count_nonzero(rna.data) < 0.995 * rna.shape[0] * rna.shape[1] or rna.shape[1] < _MIN_GENES
-        return Kind(by_range if has_zeros or by_range == UNLOGGED else SMOOTHED)
+        return Kind(SMOOTHED if by_range == LOG and _is_smooth(rna) else by_range)
     if kind.name == COUNTS:  # and yet some are not whole
         return Kind(by_range if by_range == UNLOGGED else MIXED)
     if kind.name == LOG and _spread_of_totals(rows, kind) < 1e-3 < _spread_of_totals(rna, kind) / 50:
         return Kind(JOINT)
+    if kind.name == LOG and supported and (fault := _fault_of_normalising(rna, kind)):
+        return Kind(fault)
     return Kind(kind.name, kind.base, votes[kind] / rna.shape[0])
 
 
-def _votes(rows: sparse.csr_array) -> list[Kind | None]:
-    """Name the inverse, if any, that gives steps in each cell with enough distinct values to tell."""
+def expected_detected(rows: sparse.csr_array, totals: Floats) -> float:
+    """Return how many genes a cell would show at most, on average, if its total were dealt out among these genes."""
+    levels = np.bincount(rows.indices, np.expm1(np.nan_to_num(rows.data, posinf=0) * np.log(2)), rows.shape[1])
+    return float(np.mean([-np.expm1(-total * levels / levels.sum()).sum() for total in totals[::5]]))
+
+
+def _least_values(rows: sparse.csr_array) -> Floats:
+    """Return the four least distinct values of each cell that has at least three."""
     least = np.full((rows.shape[0], 4), np.nan)
     for row, values in zip(least, np.split(rows.data, rows.indptr[1:-1]), strict=True):
         distinct = np.unique(values[values > 0])[: row.size]
         row[: distinct.size] = distinct
-    least = least[~np.isnan(least[:, 2])]
+    return least[~np.isnan(least[:, 2])]
+
+
+def _step_errors(least: Floats) -> Floats:
+    """Return cells × inverses: how far the values are from whole multiples of the least."""
     errors = []
     with np.errstate(all="ignore"):
         for inverse in _INVERSES.values():
             steps = inverse(least[:, 1:]) / inverse(least[:, :1])
-            error = np.where((steps > 1.5) & (steps < _LARGEST_STEP), np.abs(steps - np.rint(steps)), np.inf)
+            error = np.where((steps > 1.5) & (steps < _LARGEST_STEP), np.abs(steps - np.rint(steps)), 1)
             errors.append(np.where(np.isnan(least[:, 1:]), 0, error).max(axis=1))
+    return np.transpose(errors)
+
+
+def _votes(least: Floats, errors: Floats) -> list[Kind | None]:
+    """Name the inverse, if any, that gives steps in each cell."""
     are_whole, kinds = np.all(np.nan_to_num(least) % 1 == 0, axis=1), list(_INVERSES)
     return [
         Kind(COUNTS) if is_whole else kinds[error.argmin()] if error.min() < _STEP_TOLERANCE else None
-        for is_whole, error in zip(are_whole, np.transpose(errors), strict=True)
+        for is_whole, error in zip(are_whole, errors, strict=True)
     ]
+
+
+def _clear_winner(errors: Floats, limit: float) -> Kind | None:
+    best, second = np.sort(errors)[:2]
+    return list(_INVERSES)[int(np.argmin(errors))] if best < min(limit, second / 4) else None
+
+
+def _by_rounded_steps(errors: Floats) -> Kind | None:
+    """Name the inverse that does far better than the others over many cells, whose steps rounding has blurred."""
+    return _clear_winner(np.median(errors, axis=0), 0.06) if len(errors) >= 20 else None
+
+
+def _by_logged_steps(least: Floats) -> Kind | None:
+    """Whether one log undone leaves a multiple of log(1 + step × 1, 2, 3), as a second normalisation and log do."""
+    logs = np.log1p(np.geomspace(1e5, 0.05, 2000)[:, None] * np.arange(1, 4))
+    second, third = (logs[:, 1:] / logs[:, :1]).T
+    for kind in (kind for kind in _INVERSES if kind.name == LOG):
+        with np.errstate(all="ignore"):
+            ratios = _INVERSES[kind](least[:, 1:3]) / _INVERSES[kind](least[:, :1])
+        fits = np.abs(np.interp(ratios[:, 0], second, third, np.nan, np.nan) - ratios[:, 1]) < 1e-4
+        if fits.sum() >= max(0.5 * fits.size, 10):
+            return Kind(TWICE)
+    return None
 
 
 def _by_totals(rows: sparse.csr_array) -> Kind | None:
     """Name the inverse, if any, that gives every cell the same total."""
-    spreads = {kind: _spread_of_totals(rows, kind) for kind in _INVERSES}
-    best = min(spreads, key=spreads.__getitem__)
-    return best if spreads[best] < 1e-4 else None
+    return _clear_winner(np.array([_spread_of_totals(rows, kind) for kind in _INVERSES]), 2e-3)
+
+
+def _is_smooth(rows: sparse.csr_array) -> bool:
+    """Whether there are no zeros, and no ties either, which the deepest counts still have."""
+    if np.count_nonzero(rows.data) < 0.995 * rows.shape[0] * rows.shape[1] or rows.shape[1] < _MIN_GENES:
+        return False
+    return bool(np.mean(np.diff(np.sort(rows.toarray(), axis=1), axis=1) == 0) < 0.1)
+
+
+def _fault_of_normalising(rows: sparse.csr_array, kind: Kind) -> str | None:
+    """Check that what a single count is worth falls with the cell's counts, in the same way in every cell."""
+    values = [_INVERSES[kind](row[row > 0]) for row in np.split(rows.data, rows.indptr[1:-1]) if row.any()]
+    totals = np.log([row.sum() for row in values])
+    # Only where several genes share the least value is it sure to be a single count.
+    units = np.log([row.min() if np.sum(row == row.min()) >= 5 else np.nan for row in values])
+    totals, units = totals[~np.isnan(units)], units[~np.isnan(units)]
+    if units.size < 20 or units.std() < 0.05:
+        return None
+    ordered = np.sort(totals)
+    targets = [run for run in np.split(ordered, 1 + np.flatnonzero(np.diff(ordered) > 2e-5)) if run.size >= 5]
+    if 2 * sum(map(len, targets)) > totals.size and targets[-1][0] - targets[0][0] > np.log(1.5):
+        return MIXED
+    (slope, _), covariance = np.polyfit(-units, totals - units, 1, cov=True)
+    return JOINT if rows.shape[1] >= _MANY_GENES and slope + 3 * np.sqrt(covariance[0, 0]) < 0.5 else None
 
 
 def _spread_of_totals(rows: sparse.csr_array, kind: Kind) -> float:
