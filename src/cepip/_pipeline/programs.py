@@ -13,7 +13,7 @@ from .._core.blocks.levels import gather, own_scores
 from .._core.blocks.matrix import Matrix, runs_of
 from .._core.blocks.scale import Scale
 from .._core.blocks.totals import gene_totals
-from .._core.errors import OK, AnalysisError, arg, check_number, listing
+from .._core.errors import OK, AnalysisError, InputError, arg, check_number, listing
 from .._core.memory import check_fits
 from .._core.partners.adjusted import Adjusted, Nuisance
 from .._core.partners.screen import ScreenSettings, choose_cells
@@ -38,6 +38,7 @@ from .subsets import for_each, store
 _MIN_CELLS = 50
 _HELD_ENTRIES = 50_000_000
 _DRAWN_GENES = 300
+_MIN_SHARE = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +79,8 @@ class ProgramSettings:
 
     def __post_init__(self) -> None:
         check_number("min_size", self.min_size, 3, 1000, whole=True)
-        check_number("max_size", self.max_size, self.min_size, whole=True)
+        if self.max_size < self.min_size:
+            raise InputError(f"{arg('min_size', self.min_size)} exceeds {arg('max_size', self.max_size)}. Raise both.")
         check_number("n_genes", self.n_genes, self.min_size, 20_000, whole=True)
         if self.max_cells is not None:
             check_number("max_cells", self.max_cells, _MIN_CELLS, whole=True)
@@ -108,6 +110,8 @@ def run_programs(
     levels = _choose(expression, population, settings, allowed)
     held = _hold(expression, population, {name: level for name, level in levels.items() if _is_enough(level, settings)})
 
+    nuisances: dict[str, Nuisance] = {}
+
     def search(subset: str) -> Programs:
         if not _is_enough(level := levels[subset], settings):
             raise AnalysisError(
@@ -116,7 +120,7 @@ def run_programs(
             )
         matrix, cells = next(held), population.cells[level.at]
         covariates = read_covariates(target.adata, settings.covariates, cells).values
-        nuisance = Nuisance.of(population.donors_at(level.at), depth[level.at], covariates)
+        nuisance = nuisances[subset] = Nuisance.of(population.donors_at(level.at), depth[level.at], covariates)
         found = _search(
             Adjusted.of(matrix, nuisance), expression.labels[level.genes], level, settings, expression.n_threads
         )
@@ -128,7 +132,8 @@ def run_programs(
     scores = _score(expression, population, results)
     for subset, result in results.items():
         if result.status == OK:
-            results[subset] = _describe_scores(result, scores, target.adata, population, subset, levels[subset].at)
+            result = _with_closest(result, scores, target.adata, population.cells[levels[subset].at], nuisances[subset])
+            results[subset] = _with_donor_means(result, scores, population, subset)
     params = (
         asdict(settings) | expression.params | population.params | {"exclude": expression.labels[~allowed].tolist()}
     )
@@ -191,6 +196,7 @@ def _search(adjusted: Adjusted, names: pd.Index, level: _Level, settings: Progra
         n_programs=len(programs),
         programs={
             "program": labels[hubs],
+            "top_genes": np.array([", ".join(labels[program.genes[:5]]) for program in programs], object),
             "size": sizes,
             "mean_r": np.array([network.among(program.genes).mean_r for program in programs]),
             "pval_heldout": held_out_p(adjusted, programs, parts, by_part),
@@ -236,18 +242,21 @@ def _score(expression: Expression, population: Population, results: dict[str, Pr
     return pd.DataFrame(scores, expression.adata.obs_names, pd.Index(hubs, dtype=object), copy=False)
 
 
-def _describe_scores(
-    result: Programs, scores: pd.DataFrame, adata: AnnData, population: Population, subset: str, sampled: Ints
-) -> Programs:
-    """Add the column of `.obs` that each score follows most, and the donors' mean scores."""
-    hubs, ours, cells = result.programs["program"], own_columns(adata, copied_to_obs()), population.cells[sampled]
+def _with_closest(result: Programs, scores: pd.DataFrame, adata: AnnData, cells: Ints, nuisance: Nuisance) -> Programs:
+    """Add the column of `.obs` that each score follows most. Unadjusted, that would be the donor or the depth."""
+    ours = own_columns(adata, copied_to_obs())
     groupings, numbers = categories(adata, ours, cells), quantities(adata, ours, cells)
-    closest = [closest_column(scores[hub].to_numpy(float)[cells], groupings, numbers) for hub in hubs]
+    adjusted = nuisance.residuals(scores.iloc[cells][result.programs["program"]].to_numpy(float))
+    closest = [closest_column(score, groupings, numbers) for score in adjusted.T]
     table = {
-        "follows": np.array([name for name, _ in closest], object),
-        "follows_share": np.array([share for _, share in closest]),
+        "follows": np.array([name if share >= _MIN_SHARE else "" for name, share in closest], object),
+        "follows_share": np.array([max(share, 0.0) for _, share in closest]),
     }
-    result, at = replace(result, programs={**result.programs, **table}), population.subsets[subset]
+    return replace(result, programs={**result.programs, **table})
+
+
+def _with_donor_means(result: Programs, scores: pd.DataFrame, population: Population, subset: str) -> Programs:
+    hubs, at = result.programs["program"], population.subsets[subset]
     if (donors := population.donors_at(at)) is None or not hubs.size:
         return result
     by_donor = scores.iloc[population.cells[at]][hubs].astype(float).groupby(donors)

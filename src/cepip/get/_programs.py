@@ -44,9 +44,10 @@ def program_summary(adata: AnnData, *, key: str = "cepip_programs", subset: obje
 
     Returns
     -------
-    `subset`, `program`, `size`; `mean_r`, the mean adjusted correlation of its genes; `pval_heldout`, of the program as
-    half of the donors give it, tested in the others; `follows`, the column of `.obs` that its score follows most, and
-    `follows_share`, how much of the score's variance that explains.
+    `subset`, `program`, `top_genes`, `size`; `mean_r`, the mean adjusted correlation of its genes; `pval_heldout`, of
+    the program as half of the donors give it, tested in the others; `follows`, the column of `.obs` that its score
+    follows most within donors and at equal depth, and `follows_share`, how much of that variance it explains. Under
+    2%, none is named.
 
     Examples
     --------
@@ -56,7 +57,7 @@ def program_summary(adata: AnnData, *, key: str = "cepip_programs", subset: obje
     >>> cepip.get.program_summary(adata)["follows"].tolist()
     ['activity']
     """
-    columns = ["program", "size", "mean_r", "pval_heldout", "follows", "follows_share"]
+    columns = ["program", "top_genes", "size", "mean_r", "pval_heldout", "follows", "follows_share"]
     return Stored(adata, key, "programs").table("programs", subset, columns)
 
 

@@ -174,5 +174,5 @@ def _exceeds_chance(network: Network, program: Program) -> bool:
     size, n_genes = program.genes.size, len(network.r)
     z = network.among(program.genes).z.sum() / np.sqrt(2 * size * (size - 1))
     return bool(
-        z**2 / 2 > size * np.log(np.e * n_genes / size) + 5 and network.among(program.genes[:20]).mean_r > _MIN_MEAN_R
+        z**2 / 2 > size * (1 + np.log(n_genes / size)) + 5 and network.among(program.genes[:20]).mean_r > _MIN_MEAN_R
     )

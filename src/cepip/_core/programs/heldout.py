@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import stats
+from scipy.optimize import linear_sum_assignment
 
 from ..arrays import Floats, Ints
 from ..partners.adjusted import Adjusted
@@ -40,11 +41,16 @@ def held_out_p(adjusted: Adjusted, programs: list[Program], parts: list[Ints], b
 
 
 def _matches(programs: list[Program], versions: list[Program]) -> Ints:
-    """Return each program's most similar version, or −1 if that shares under half of the smaller's genes."""
+    """Return each program's most similar version, or −1 if that shares under half of the smaller's genes.
+
+    A version that joins two programs speaks for one of them only.
+    """
     shared = np.array([[np.isin(mine.genes, theirs.genes).sum() for theirs in versions] for mine in programs])
     sizes, own_sizes = (np.array([item.genes.size for item in items]) for items in (versions, programs))
-    best = np.argmax(shared / (own_sizes[:, None] + sizes - shared), axis=1)
-    return np.where(2 * shared[np.arange(best.size), best] >= np.minimum(sizes[best], own_sizes), best, -1)
+    overlap = shared / (own_sizes[:, None] + sizes - shared) * (2 * shared >= np.minimum(sizes, own_sizes[:, None]))
+    matches, (mine, theirs) = np.full(len(programs), -1), linear_sum_assignment(overlap, maximize=True)
+    matches[mine] = np.where(overlap[mine, theirs] > 0, theirs, -1)
+    return matches
 
 
 def _coherence(adjusted: Adjusted, programs: list[Program], cells: Ints) -> tuple[Floats, Ints]:
