@@ -66,7 +66,9 @@ def depth_of_logs(expression: Expression, cells: Ints, depth_key: str | None) ->
     totals = expression.cell_totals(cells)
     # A single count is a cell's least value, and is worth the less the deeper the cell is.
     depth = 1e9 / np.expm1(totals.least * np.log(expression.log_base))  # only its log counts, up to a constant
-    return depth if expression.kind.step_share >= 0.98 and _varies(depth) else totals.detected
+    # Where the counts were logged without normalising, a count is worth the same in nearly every cell.
+    is_shown = expression.kind.step_share >= 0.98 and _varies(depth) and np.ptp(np.percentile(depth, [25, 75])) > 0
+    return depth if is_shown else totals.detected
 
 
 def are_empty(expression: Expression, cells: Ints, depth_key: str | None) -> Bools:
