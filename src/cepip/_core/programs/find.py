@@ -56,7 +56,8 @@ def find_programs(network: Network, *, min_size: int, max_size: int) -> list[Pro
 def _cliques(network: Network) -> list[Ints]:
     """Return the connected parts of the graph whose every edge is in two triangles, which chance edges hardly are."""
     n_genes = len(network.r)
-    first, second = np.nonzero((network.z > _SEED_Z) & (network.r > _SEED_R))
+    edges = np.flatnonzero(network.z > _SEED_Z)
+    first, second = np.divmod(edges[network.r.ravel()[edges] > _SEED_R], n_genes)
     while True:
         bits = np.zeros((n_genes, -(-n_genes // 64) * 64), bool)
         bits[first, second] = True
@@ -112,11 +113,17 @@ def _weights(programs: list[Program], n_genes: int) -> Floats:
     return weights
 
 
+def _times(symmetric: Floats, weights: Floats) -> Floats:
+    """Multiply by weights of which most rows are 0."""
+    members = np.flatnonzero(weights.any(axis=1))
+    return symmetric[members].T @ weights[members]
+
+
 def _activity_correlations(r: Floats, weights: Floats) -> Floats:
     """Return programs × programs, free of the noise in their scores."""
     squares = np.sum(weights**2, axis=0)
     expected = np.outer(squares, squares) - (weights**2).T @ weights**2
-    return np.clip(weights.T @ (r @ weights) / expected, -1, 1)
+    return np.clip(weights.T @ _times(r, weights) / expected, -1, 1)
 
 
 def _drop_redundant(r: Floats, programs: list[Program]) -> list[Program]:
@@ -143,10 +150,10 @@ def _recruit(network: Network, programs: list[Program], max_size: int) -> list[P
     r, genes = network.r, np.arange(len(network.r))
     weights = _weights(programs, genes.size)
     # Sums over the other genes of a program: a gene's own noise must not count for it.
-    products, squares = r @ weights, np.sum(weights**2, axis=0) - weights**2
+    products, squares = _times(r, weights), np.sum(weights**2, axis=0) - weights**2
     loadings = products / squares
     score_variance = squares + np.sum(weights * products, axis=0) - 2 * weights * products
-    z = network.z @ weights / np.sqrt(np.maximum(score_variance, squares))
+    z = _times(network.z, weights) / np.sqrt(np.maximum(score_variance, squares))
     follows: Bools = z > _MEMBER_Z
     main = np.argmax(np.where(follows, loadings, -np.inf), axis=1)
 

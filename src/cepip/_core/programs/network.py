@@ -1,7 +1,8 @@
 """The adjusted correlations of all pairs of some genes."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 
 import numpy as np
 
@@ -41,30 +42,25 @@ def correlate_all(adjusted: Adjusted, parts: list[Ints], n_threads: int) -> tupl
     stride = -(-n_cells // _CELLS_FOR_SPREAD)
     spread = _gram(adjusted, np.arange(0, n_cells, stride), n_threads, power=2) * (n_cells / -(-n_cells // stride))
     # z is r times this, in all cells.
-    precision = z_scores(np.float32(1), spread, nuisance).astype(np.float32)
+    precision = z_scores(np.float32(1), spread, nuisance).astype(np.float32, copy=False)
 
     def network(gram: Floats, share: float) -> Network:
         scale = 1 / np.sqrt(np.maximum(gram.diagonal(), 1e-6 * share))
-        r = gram * scale * scale[:, None]
-        np.fill_diagonal(r, 0)
-        return Network(
-            r,
-            r * precision * np.float32(np.sqrt(share)),
-            share * nuisance.n_free,
-            adjusted.totals.positive[0] / n_cells,
-        )
+        gram *= scale
+        gram *= scale[:, None]
+        np.fill_diagonal(gram, 0)
+        z = gram * precision
+        z *= np.float32(np.sqrt(share))
+        return Network(gram, z, share * nuisance.n_free, adjusted.totals.positive[0] / n_cells)
 
-    whole = network(np.sum(products, axis=0), 1.0)
+    whole = network(reduce(np.add, products), 1.0)
     return whole, [network(gram, cells.size / n_cells) for gram, cells in zip(products, parts, strict=True)]
 
 
 def _gram(adjusted: Adjusted, cells: Ints, n_threads: int, *, power: int) -> Floats:
     """Sum the products of the unit residuals' powers. With this many targets, dense blocks beat sparse products."""
     blocks = np.array_split(cells, max(1, -(-cells.size // _CELLS_PER_BLOCK)))
-    total = np.zeros((adjusted.matrix.shape[1],) * 2, np.float32)
-    for part in thread_map(partial(_block_gram, adjusted, power), blocks, n_threads):
-        total += part
-    return total
+    return reduce(iadd, thread_map(partial(_block_gram, adjusted, power), blocks, n_threads))
 
 
 def _block_gram(adjusted: Adjusted, power: int, cells: Ints) -> Floats:
