@@ -26,6 +26,7 @@ COUNTS = {"layer": "counts", "depth_key": "total_counts"}
 
 def calls(adata, folder):
     tools = {
+        "programs": donors,
         "screen": donors,
         "check_partners": COUNTS,
         "scan": {"cmrf": False},

@@ -19,7 +19,7 @@ from cepip._core.ranks.order import rank
 R_WHOLE, R_ONE_FIT, R_CLASS_TESTS = 737, 2.36, 200
 
 FIRST_CALL = """
-import time, anndata, numpy as np
+import time, anndata, numpy as np, scanpy
 start = time.perf_counter()
 import cepip
 imported = time.perf_counter() - start
