@@ -17,7 +17,7 @@ def checksum(columns: Iterable[Array]) -> Floats:
     """Return each column's mean, and of the rest its length and its sum under weights that tell its places apart."""
     rows = []
     for values in columns:
-        finite = np.where(np.isfinite(values), values, -1).astype(np.float64, copy=False)
+        finite = np.where(np.isfinite(values), values, np.float64(-1))
         mean, places = finite.sum() / max(finite.size, 1), np.arange(1, finite.size + 1) * _GOLDEN_RATIO
         rows.append([mean, np.linalg.norm(finite - mean), (finite - mean) @ (places - np.floor(places))])
     return np.reshape(rows, (-1, 3))
