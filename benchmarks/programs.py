@@ -24,7 +24,7 @@ from scipy import stats
 import cepip
 
 RUNS = int(next((word for word in sys.argv if word.isdigit()), 20))
-PEER_SEEDS = range(4)
+PEER_SEEDS = range(2)
 
 
 def find(adata, **arguments):
