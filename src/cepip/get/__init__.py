@@ -3,6 +3,7 @@
 from .._docs import public_functions
 from ._cells import *
 from ._cscore import *
+from ._deg import *
 from ._programs import *
 from ._screen import *
 from ._tables import *

@@ -2,6 +2,7 @@
 
 from .._docs import public_functions
 from ._cscore import *
+from ._deg import *
 from ._downstream import *
 from ._method import *
 from ._partners import *

@@ -1,20 +1,18 @@
-"""From the cells' states to donors and genes."""
+"""From the cells' states to donors."""
 
 from collections.abc import Sequence
 
 from anndata import AnnData
 
-from .._core.deg import DegSettings, Unit
 from .._docs import documented
-from .._pipeline.analysis import Analysis, inherited_expression
+from .._pipeline.analysis import Analysis
 from .._pipeline.steps.associate import AssociateStep, Predictor
-from .._pipeline.steps.deg import Contrasts, DegStep
 from .._pipeline.steps.donor_shares import DonorSharesStep
 from .._read.donor_variables import DonorTable
 from .._read.frames import as_names
 from .._store.donors import DonorTotals
 
-__all__ = ["associate", "deg", "donor_shares"]
+__all__ = ["associate", "donor_shares"]
 
 
 @documented(
@@ -85,79 +83,3 @@ def associate(
         as_names(outcomes, "outcomes"), as_names(covariates, "covariates"), predictor, min_donors, donor_table
     )
     return Analysis(adata, key, copy=copy).apply(step)
-
-
-@documented(
-    contrasts='Pairs of the groups `PostIP`, `PreIP`, `NMPost` and `NMPre`, as `"PostIP_vs_NMPre"` or as a tuple.\n'
-    "By default, the two sides of the IP inside and outside the Module, and the Module against the rest on each side.",
-    unit='`"donor"` tests per-donor fold changes with the signed-rank test. `"cell"` uses the rank-sum test, and\n'
-    "treats the cells of one donor as independent.",
-    min_cells="The fewest cells in each group.",
-    min_pct="The least share of either group's cells in which a tested gene is above 0.",
-    min_cells_donor="The fewest cells that a donor needs in both groups.",
-    min_donors="The fewest such donors.",
-    min_pct_donors="The least share of those donors in which a tested gene's fold change is not 0.",
-    fdr="A significant gene's adjusted p is below this.",
-    lfc="A significant gene's absolute log2 fold change is at least this.",
-    layer="The layer to read. With neither `layer` nor `use_raw`, the source is the one that the fit read.",
-)
-def deg(
-    adata: AnnData,
-    contrasts: Contrasts = None,
-    *,
-    unit: Unit = DegSettings.unit,
-    min_cells: int = DegSettings.min_cells,
-    min_pct: float = DegSettings.min_pct,
-    min_cells_donor: int = DegSettings.min_cells_donor,
-    min_donors: int = DegSettings.min_donors,
-    min_pct_donors: float = DegSettings.min_pct_donors,
-    fdr: float = DegSettings.fdr,
-    lfc: float = DegSettings.lfc,
-    layer: str | None = None,
-    use_raw: bool | None = None,
-    gene_symbols: str | None = None,
-    check_values: bool | None = None,
-    key: str = "cepip",
-    n_jobs: int | None = None,
-    copy: bool = False,
-) -> AnnData | None:
-    """Test every gene between groups of `cepip_group`. Needs :func:`cepip`, or :func:`inflection_point`.
-
-    Expects log1p values. The GOI and its partners differ across the IP by construction.
-
-    Returns
-    -------
-    `None`, or the copy. Sets the tables `deg` and `deg_contrasts` in `.uns[key]`. The second has each contrast's
-    sizes and counts, or why it could not be tested.
-
-    Examples
-    --------
-    >>> import cepip
-    >>> adata = cepip.datasets.toy()
-    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
-    >>> significant = cepip.get.deg(adata).query("significant")
-    """
-    analysis = Analysis(adata, key, copy=copy, n_jobs=n_jobs)
-    expression = inherited_expression(
-        analysis.stored,
-        layer=layer,
-        use_raw=use_raw,
-        gene_symbols=gene_symbols,
-        check_values=check_values,
-        n_threads=analysis.n_threads,
-    )
-    step = DegStep(
-        contrasts=contrasts,
-        unit=unit,
-        min_cells=min_cells,
-        min_pct=min_pct,
-        min_cells_donor=min_cells_donor,
-        min_donors=min_donors,
-        min_pct_donors=min_pct_donors,
-        fdr=fdr,
-        lfc=lfc,
-        expression=expression,
-        names_source=layer is not None or use_raw is not None,
-    )
-    return analysis.apply(step)

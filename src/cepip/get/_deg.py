@@ -1,0 +1,51 @@
+"""The genes that differ between the groups."""
+
+import pandas as pd
+from anndata import AnnData
+
+from .._docs import ALL_SUBSETS, documented
+from .._store.stored import Stored
+
+__all__ = ["deg", "deg_contrasts"]
+
+
+@documented(subset=ALL_SUBSETS)
+def deg(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per contrast and gene, by rising p. Needs :func:`cepip.tl.deg`.
+
+    Returns
+    -------
+    `subset`, `contrast`, `gene`, `log2fc`, `pval`, `r_rb`, `auc`, `n_donors`, `pct_first`, `pct_second`, `pval_adj`,
+    `significant`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
+    >>> table = cepip.get.deg(adata)
+    """
+    columns = "contrast gene log2fc pval r_rb auc n_donors pct_first pct_second pval_adj significant"
+    return Stored(adata, key).step_table("deg", "deg", subset, columns)
+
+
+@documented(subset=ALL_SUBSETS)
+def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+    """Return a row per contrast, with why it could not be tested if so. Needs :func:`cepip.tl.deg`.
+
+    Returns
+    -------
+    `subset`, `contrast`, `n_first`, `n_second`, `n_paired_donors`, `n_genes`, `n_significant`, `n_up`, `n_down`,
+    `status`.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
+    >>> table = cepip.get.deg_contrasts(adata)
+    """
+    columns = "contrast n_first n_second n_paired_donors n_genes n_significant n_up n_down status"
+    return Stored(adata, key).step_table("deg", "deg_contrasts", subset, columns)
