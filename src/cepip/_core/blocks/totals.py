@@ -32,10 +32,17 @@ Adder = Callable[[Tile, Ints, Floats, Floats, int], None]
 """`add(tile, its cells' labels, labels × genes × sums, genes × sums, where its first gene is in those two)`."""
 
 
-def gene_totals(matrix: Matrix, labels: Ints | None = None, n_labels: int = 1, log_base: float | None = None) -> Totals:
-    """Add up the values or, given the base of their log1p, the values before it."""
+def gene_totals(
+    matrix: Matrix,
+    labels: Ints | None = None,
+    n_labels: int = 1,
+    log_base: float | None = None,
+    weights: Floats | None = None,
+) -> Totals:
+    """Add up the values or, given the base of their log1p, the values before it. `weights` are the cells'."""
     labels = np.zeros(matrix.shape[0], np.int32) if labels is None else labels
-    add = partial(_add_tile, np.log(log_base) if log_base else 0.0)
+    weights = np.ones(matrix.shape[0]) if weights is None else weights
+    add = partial(_add_tile, np.log(log_base) if log_base else 0.0, weights)
     totals, _, scale = accumulate(matrix, labels, n_labels, add, n_by_label=2, n_overall=0)
     return Totals(totals[:, :, 0], totals[:, :, 1].astype(np.int32), scale)
 
@@ -70,9 +77,11 @@ def _subtotals(
     return scale, (present, tile.genes, by_label, overall)
 
 
-def _add_tile(rate: float, tile: Tile, labels: Ints, totals: Floats, _: Floats, first_gene: int) -> None:
-    values = tile.values
-    _add(values.data, values.indices, values.indptr, values.format == "csr", labels, rate, totals, first_gene)
+def _add_tile(
+    rate: float, weights: Floats, tile: Tile, labels: Ints, totals: Floats, _: Floats, first_gene: int
+) -> None:
+    values, by_cell = tile.values, tile.values.format == "csr"
+    _add(values.data, values.indices, values.indptr, by_cell, labels, weights[tile.cells], rate, totals, first_gene)
 
 
 @kernel
@@ -82,6 +91,7 @@ def _add(
     indptr: Array,
     by_cell: bool,
     labels: Array,
+    weights: Array,
     rate: float,
     totals: Array,
     first_gene: int,
@@ -98,7 +108,7 @@ def _add(
                 value = known[slot, 1]
             cell, gene = (major, np.int64(indices[entry])) if by_cell else (np.int64(indices[entry]), major)
             label, column = np.uint64(labels[np.uint64(cell)]), np.uint64(first_gene + gene)
-            totals[label, column, 0] += value
+            totals[label, column, 0] += value * weights[np.uint64(cell)]
             totals[label, column, 1] += value > 0
 
 
