@@ -124,7 +124,7 @@ TABLE = [
     ("deg", "done", {}, {"contrasts": ["PreIP_vs_PostIP"], "unit": "cell", "fdr": 0.5, "lfc": 2.2, "use_raw": True}),
     ("deg", "done", {"use_raw": False}, {"layer": "shallow", "gene_symbols": "symbol"}),
     ("deg", "done", {}, {"min_cells": 99, "min_pct": 0.9, "min_cells_donor": 12, "min_donors": 13}),
-    ("deg", "done", {"min_pct": 0.0}, {"min_pct_donors": 0.9}),
+    ("deg", "done", {"min_pct": 0.0}, {"min_pct_donors": 0.9, "test": "wilcoxon", "depth_key": "depth"}),
     ("deg", "done", WRONG, {"check_values": False}),
     ("controls", "done", CONTROLS, {"n_sets": 20, "n_shuffles": 21, "pool_size": 9, "min_de": 0.99}),
     ("controls", "weak", CONTROLS | {"min_de": 0.0}, {"alpha": 0.99}),

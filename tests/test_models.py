@@ -61,7 +61,7 @@ def test_format_1_opens_whole_and_is_left_as_it_is(old):
     for key, entry in results.items():
         assert_same_table(cepip.get.summary(old, key=key)[entry["summary"].columns], entry["summary"])
         for name, table in entry["tables"].items():
-            assert_same_table(cepip.get.table(old, name, key=key), table)
+            assert_same_table(cepip.get.table(old, name, key=key)[table.columns], table)
         assert entry["format_version"] == 1
     cells = cepip.get.cells(old)
     copies = old.obs.filter(like="cepip_").rename(columns=lambda name: name.removeprefix("cepip_"))

@@ -10,22 +10,28 @@ from scipy import sparse
 
 from .arrays import Array, Bools, Floats, Ints
 from .blocks.matrix import Matrix, runs_of
-from .errors import AnalysisError, arg, check_choice, check_number
+from .errors import OK, AnalysisError, InputError, Status, arg, check_choice, check_number
 from .labels import GROUPS
+from .moderated import Weights, moderated_t
 from .parallel import thread_map
 from .ranks.columns import rank_sums
-from .ranks.order import adjust_fdr, normal_p, rank_sum_variance, signed_ranks
+from .ranks.order import adjust_fdr, normal_p, normal_z, rank_sum_variance, signed_ranks
 
 Unit = Literal["donor", "cell"]
+DegTest = Literal["moderated", "wilcoxon"]
 
 CONTRASTS = ("PostIP_vs_PreIP", "NMPost_vs_NMPre", "PostIP_vs_NMPost", "PreIP_vs_NMPre")
+
+_FEWEST_CHANGES = 3
+"""A gene that changes in fewer donors gets no p."""
 
 
 @dataclass(frozen=True)
 class DegSettings:
-    """The thresholds of `tl.deg`."""
+    """The test and the thresholds of `tl.deg`."""
 
     unit: Unit = "donor"
+    test: DegTest = "moderated"
     min_cells: int = 10
     min_pct: float = 0.05
     min_cells_donor: int = 3
@@ -36,6 +42,9 @@ class DegSettings:
 
     def __post_init__(self) -> None:
         check_choice("unit", self.unit, Unit)
+        check_choice("test", self.test, DegTest)
+        if self.unit == "cell" and self.test == "moderated":
+            raise InputError(f"{arg('test', self.test)} compares donors. Leave it out, or pass {arg('unit', 'donor')}.")
         for name in ("min_cells", "min_cells_donor", "min_donors"):
             check_number(name, getattr(self, name), 1, whole=True)
         for name in ("min_pct", "min_pct_donors", "fdr"):
@@ -48,8 +57,10 @@ class GroupTotals:
     """One subset's totals by group and donor. By cell, all cells count as one donor's."""
 
     sizes: Ints
+    weights: Floats
+    """The sum of the cells' weights: their depths for the moderated test, and otherwise 1."""
     sums: Floats
-    """Groups × donors × genes, before the log."""
+    """Groups × donors × genes, weighted and before the log."""
     positive: Ints
     """Groups × genes."""
 
@@ -70,15 +81,24 @@ class Contrast:
     pct: Floats
     """2 × tested genes."""
 
-    def log2fc(self, genes: Ints) -> Floats:
-        """Return donors × genes."""
-        first, second = (
-            np.log2(
-                self.totals.sums[group][np.ix_(self.donors, genes)] / self.totals.sizes[group, self.donors, None] + 1
-            )
-            for group in self.pair
-        )
-        return first - second
+    @property
+    def weights(self) -> Floats:
+        """2 × donors."""
+        return self.totals.weights[self.pair][:, self.donors]
+
+    def means(self, genes: Ints) -> Floats:
+        """Return 2 × genes × donors, before the log."""
+        sums = self.totals.sums[np.ix_(np.array(self.pair), self.donors, genes)]
+        return np.ascontiguousarray(sums.transpose(0, 2, 1)) / self.weights[:, None]
+
+    def in_parts(self, genes: Ints) -> Iterator[tuple[slice, Floats]]:
+        """Yield those means for a few of the genes at a time."""
+        for part in runs_of(np.full(genes.size, self.donors.size), 2**17):
+            yield part, self.means(genes[part])
+
+
+def _log2fc(means: Floats) -> Floats:
+    return np.log2(means[0] + 1) - np.log2(means[1] + 1)
 
 
 def paired_donors(totals: GroupTotals, pair: list[int], settings: DegSettings) -> Ints:
@@ -106,10 +126,10 @@ def prepare(totals: GroupTotals, pair: list[int], settings: DegSettings) -> Cont
 
 
 def compare_by_donor(contrast: Contrast, settings: DegSettings) -> dict[str, Array]:
-    """Test each gene's per-donor fold changes against zero."""
+    """Test each gene's changes within donors against zero."""
     log2fc, excess, variance, n = np.empty((4, contrast.genes.size))
-    for part in runs_of(np.full(contrast.genes.size, contrast.donors.size), 2**17):
-        changes = np.ascontiguousarray(contrast.log2fc(contrast.genes[part]).T)
+    for part, means in contrast.in_parts(contrast.genes):
+        changes = _log2fc(means)
         ranks = signed_ranks(changes)
         log2fc[part], excess[part], variance[part], n[part] = (
             changes.mean(axis=1),
@@ -117,15 +137,55 @@ def compare_by_donor(contrast: Contrast, settings: DegSettings) -> dict[str, Arr
             ranks.variance,
             ranks.n,
         )
-    testable = np.where(n >= 3, 1.0, np.nan)
+    keep, testable = n / contrast.donors.size >= settings.min_pct_donors, n >= _FEWEST_CHANGES
+    tested = np.flatnonzero(keep & testable)
+    found = np.full((3, n.size), np.nan)
+    if settings.test == "wilcoxon":
+        rank_sum = excess[tested], variance[tested]
+        found[:, tested] = log2fc[tested], normal_z(*rank_sum), normal_p(*rank_sum, two_sided=True)
+    elif tested.size:
+        found[:, tested] = _moderated(contrast, contrast.genes[tested])
     columns = {
-        "log2fc": log2fc * testable,
-        "pval": normal_p(excess, variance, two_sided=True) * testable,
-        "r_rb": 4 * excess / (n * (n + 1) * testable),
+        **dict(zip(("log2fc", "stat", "pval"), found, strict=True)),
+        "r_rb": 4 * excess / np.where(testable, n * (n + 1), np.nan),
         "auc": np.full(n.size, np.nan),
         "n_donors": np.full(n.size, float(contrast.donors.size)),
     }
-    return _table(contrast, columns, n / contrast.donors.size >= settings.min_pct_donors, settings)
+    return _table(contrast, columns, keep, settings)
+
+
+def _moderated(contrast: Contrast, genes: Ints) -> tuple[Floats, Floats, Floats]:
+    """Return the fold change, t and p. Means are compared before the log, since those of logs follow depth."""
+    weights, depths = Weights.of(contrast.weights), contrast.weights
+    overall, (variance, abundance) = np.empty((2, genes.size)), np.empty((2, genes.size))
+    for part, means in contrast.in_parts(genes):
+        overall[:, part], variance[part] = means @ weights.shares, weights.variance(means[0] - means[1])
+        abundance[part] = np.einsum("sgd,sd->g", means, depths / depths.sum(axis=0) * weights.shares)
+    # A gene that varies by rounding alone would spoil the prior of the others.
+    varies = (abundance > 0) & (variance > (1e-10 * abundance) ** 2)
+    t, p = np.full((2, genes.size), np.nan)
+    t[varies], p[varies] = moderated_t(
+        (overall[0] - overall[1])[varies], variance[varies], weights.df, abundance[varies]
+    )
+    return _log2fc(overall), t, p
+
+
+def reach(contrast: Contrast, table: dict[str, Array], settings: DegSettings) -> Status:
+    """Say so if no gene passes the FDR, and the donors are too few for one gene to do so however much it changed."""
+    n_donors, n_genes = contrast.donors.size, np.count_nonzero(~np.isnan(table["pval"]))
+    if settings.unit == "cell" or np.any(table["pval_adj"] < settings.fdr):
+        return OK
+    if n_donors < _FEWEST_CHANGES:
+        return Status("too_few_donors", f"A test needs {_FEWEST_CHANGES} paired donors, and has {n_donors}.")
+    unanimous = signed_ranks(np.arange(1.0, n_donors + 1)[None])
+    least = normal_p(unanimous.excess, unanimous.variance, two_sided=True)[0]
+    if settings.test == "moderated" or not n_genes or least * n_genes < settings.fdr:
+        return OK
+    return Status(
+        "too_few_donors",
+        f"With {n_donors} paired donors, a gene that rises in all has a signed-rank p of {least:.2g}, which alone "
+        f"cannot reach an FDR of {settings.fdr:g} among {n_genes:,} genes. Pass {arg('test', 'moderated')}.",
+    )
 
 
 def compare_by_cell(
@@ -143,10 +203,11 @@ def compare_by_cell(
         u, ties = sums[np.searchsorted(genes, contrast.genes), position].T
         n_first, n_second = contrast.totals.sizes[contrast.pair, 0].tolist()
         variance = rank_sum_variance(n_first, n_second, ties)
-        auc = u / (n_first * n_second)
+        auc, excess = u / (n_first * n_second), u - n_first * n_second / 2
         columns = {
-            "log2fc": contrast.log2fc(contrast.genes)[0],
-            "pval": normal_p(u - n_first * n_second / 2, variance, two_sided=True),
+            "log2fc": _log2fc(contrast.means(contrast.genes))[:, 0],
+            "stat": normal_z(excess, variance),
+            "pval": normal_p(excess, variance, two_sided=True),
             "r_rb": 2 * auc - 1,
             "auc": auc,
             "n_donors": np.full(u.size, np.nan),

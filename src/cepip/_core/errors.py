@@ -6,7 +6,7 @@ from itertools import islice
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
-Code = Literal["ok", "stopped", "no_partners", "no_ip"]
+Code = Literal["ok", "stopped", "no_partners", "no_ip", "too_few_donors"]
 
 
 class Status(NamedTuple):

@@ -90,7 +90,7 @@ def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
     for step in (STEPS[name] for name in stored.steps if name in STEPS):
         for figure in step.figures:
             if figure.plot == "deg":
-                tested = stored.table("deg_contrasts", subset).query("status == 'ok'")["contrast"]
+                tested = stored.table("deg_contrasts", subset).query("code != 'stopped'")["contrast"]
                 yield from (plot(figure, contrast, label=contrast) for contrast in tested)
             elif figure.if_stopped or stored.status(step.name, subset) == OK.message:
                 yield plot(figure)

@@ -100,7 +100,7 @@ def _analyse(
     whole.obs = cast(pd.DataFrame, adata.obs).copy()  # the CSV's cells are never lazy
     whole.uns = dict(adata.uns)
     whole.obsm.update(adata.obsm)
-    tl.deg(whole, use_raw=False)
+    tl.deg(whole, test="wilcoxon", use_raw=False)
     return whole
 
 

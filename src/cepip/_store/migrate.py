@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.special import ndtri
 
 from .._core.arrays import Floats, Ints
 from .._core.errors import InputError
@@ -52,7 +53,25 @@ def upgrade_entry(old: dict[str, Any]) -> dict[str, Any]:
     if old["kind"] == "fit":
         summary["verdict"] = verdicts(str(old["params"]["goi"]), summary)
     changed = {"status": status.assign(code=text_categorical(codes)), "contents": contents, "summary": summary}
+    if "deg" in old["params"]:
+        changed |= _upgrade_deg(old["params"], old["tables"])
     return entry | changed | {"model": summary[["subset"]]}
+
+
+def _upgrade_deg(params: dict[str, Any], old: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    """Name the test, and add the columns that follow from the others."""
+    tables, contrasts = dict(old), old["deg_contrasts"]
+    codes = np.where(contrasts["status"] == "ok", "ok", "stopped")
+    tables["deg_contrasts"] = contrasts.assign(code=text_categorical(codes))
+    if "deg" in old:
+        genes, partners = old["deg"].copy(), old["partners"]
+        size = -ndtri(np.maximum(genes["pval"].to_numpy() / 2, np.finfo(float).tiny))
+        genes.insert(list(genes.columns).index("pval"), "stat", np.sign(genes["r_rb"]) * size)
+        is_partner = pd.MultiIndex.from_frame(genes[["subset", "gene"]]).isin(
+            pd.MultiIndex.from_frame(partners[["subset", "partner"]])
+        )
+        tables["deg"] = genes.assign(defines_state=is_partner | (genes["gene"] == str(params["goi"])))
+    return {"params": params | {"deg": params["deg"] | {"test": "wilcoxon"}}, "tables": tables}
 
 
 def intact_columns(adata: AnnData, key: str) -> dict[str, pd.Series]:

@@ -15,8 +15,9 @@ def deg(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> 
 
     Returns
     -------
-    `subset`, `contrast`, `gene`, `log2fc`, `pval`, `r_rb`, `auc`, `n_donors`, `pct_first`, `pct_second`, `pval_adj`,
-    `significant`.
+    `subset`, `contrast`, `gene`, `log2fc`, `stat`, `pval`, `r_rb`, `auc`, `n_donors`, `pct_first`, `pct_second`,
+    `pval_adj`, `significant`, `defines_state`. `stat` is the moderated t or the rank test's z, and is positive where
+    the first group is higher. `defines_state` marks the GOI and its partners.
 
     Examples
     --------
@@ -26,7 +27,7 @@ def deg(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> 
     >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
     >>> table = cepip.get.deg(adata)
     """
-    columns = "contrast gene log2fc pval r_rb auc n_donors pct_first pct_second pval_adj significant"
+    columns = "contrast gene log2fc stat pval r_rb auc n_donors pct_first pct_second pval_adj significant defines_state"
     return Stored(adata, key).step_table("deg", "deg", subset, columns)
 
 
@@ -37,7 +38,8 @@ def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None =
     Returns
     -------
     `subset`, `contrast`, `n_first`, `n_second`, `n_paired_donors`, `n_genes`, `n_significant`, `n_up`, `n_down`,
-    `status`.
+    `status`, `code`. The code is `"ok"`, `"stopped"` if there was no test, or `"too_few_donors"` if the test found
+    nothing and no gene could have reached the FDR alone.
 
     Examples
     --------
@@ -47,5 +49,5 @@ def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None =
     >>> cepip.tl.deg(adata, "PostIP_vs_PreIP")
     >>> table = cepip.get.deg_contrasts(adata)
     """
-    columns = "contrast n_first n_second n_paired_donors n_genes n_significant n_up n_down status"
+    columns = "contrast n_first n_second n_paired_donors n_genes n_significant n_up n_down status code"
     return Stored(adata, key).step_table("deg", "deg_contrasts", subset, columns)

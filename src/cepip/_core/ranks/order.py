@@ -60,6 +60,12 @@ def normal_p(excess: Array | float, variance: Array | float, *, two_sided: bool)
         return ndtr((0.5 - excess) / np.sqrt(variance))
 
 
+def normal_z(excess: Floats, variance: Array | float) -> Floats:
+    """Return the signed z that has the same two-sided p."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.sign(excess) * np.maximum(np.abs(excess) - 0.5, 0) / np.sqrt(variance)
+
+
 def rank_sum_variance(n_first: int, n_second: int, tie_term: Array | float) -> Array | float:
     """Return the variance of Mann and Whitney's U."""
     n = float(n_first + n_second)

@@ -1,31 +1,48 @@
 """Differential expression between the four groups."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from ..._core.arrays import Ints
+from ..._core.arrays import Bools, Floats, Ints
 from ..._core.blocks.matrix import dense_batches
+from ..._core.blocks.scale import Scale
 from ..._core.blocks.totals import gene_totals
-from ..._core.deg import CONTRASTS, DegSettings, GroupTotals, compare_by_cell, compare_by_donor, paired_donors, prepare
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, arg, listing
+from ..._core.deg import (
+    CONTRASTS,
+    DegSettings,
+    GroupTotals,
+    compare_by_cell,
+    compare_by_donor,
+    paired_donors,
+    prepare,
+    reach,
+)
+from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, MissingError, Status, arg, listing
 from ..._core.labels import GROUPS
 from ..._core.memory import check_fits
 from ..._core.tables import Table, stack
+from ..._read.depth import depth_of_logs
 from ..._read.expression import Expression
 from ..._read.kind import check_kind, left_out_warnings
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step, unstored
 from .band import BandStep
 from .cmrf import CmrfStep, groups_of
+from .fit import Fit
 from .inflection import InflectionStep
 
 if TYPE_CHECKING:
     from ..analysis import Analysis
 
 Contrasts = str | Sequence[str | Sequence[str]] | None
+
+_LEAST_DEPTH = 1e-9
+"""So that a group of empty cells still has a mean."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +63,7 @@ class DegStep(DegSettings, Step):
         Figure(22, "deg", "The genes that differ between two groups. The GOI and its partners do so by construction."),
     )
 
+    depth_key: str | None = None
     contrasts: Contrasts = unstored()
     expression: Expression = unstored()
     names_source: bool = unstored(False)
@@ -67,18 +85,37 @@ class DegStep(DegSettings, Step):
             try:
                 groups[subset] = groups_of(run)
             except AnalysisError as error:
-                table = stack(_contrast_row(name, None, pair, self, None, str(error)) for name, pair in pairs.items())
+                table = stack(_contrast_row(name, None, pair, self, None, error.status) for name, pair in pairs.items())
                 results[subset] = Genes(deg_contrasts=table, status=error.status)
+        labels = _labels_of_the_fit(self.expression, analysis.stored.params["gene_symbols"])
+        weights = self._cell_weights([rows[subset] for subset in groups])
         for subset, totals in _group_totals(
-            self.expression, analysis.runs, groups, rows, by_donor=self.unit == "donor"
+            self.expression, analysis.runs, groups, rows, weights, by_donor=self.unit == "donor"
         ):
-            results[subset] = _compare(self.expression, rows[subset], groups[subset], totals, pairs, self)
+            defining = labels.isin([analysis.relation.goi, *analysis.runs[subset][Fit].partners["partner"]])
+            results[subset] = _compare(self.expression, rows[subset], groups[subset], totals, pairs, defining, self)
         if not self.names_source:
             way_round = (
                 "Rerun the fit or, to test these values all the same, name them with `layer` or `use_raw=False`."
             )
             analysis.check_same_values(self.expression, way_round)
         return {subset: results[subset] for subset in analysis.runs}
+
+    def _cell_weights(self, rows: list[Ints]) -> Floats:
+        """Weigh cells by depth for the moderated test: a mean is then that of pooled counts, which is less noisy."""
+        weights = np.ones(self.expression.adata.n_obs)
+        if self.test == "moderated" and rows:
+            cells = np.sort(np.concatenate(rows))
+            check_kind(self.expression, Scale.of(self.expression.sample[0].data))
+            weights[cells] = np.maximum(depth_of_logs(self.expression, cells, self.depth_key), _LEAST_DEPTH)
+        return weights
+
+
+def _labels_of_the_fit(expression: Expression, gene_symbols: str | None) -> pd.Index:
+    """Name the genes as the fit did, if this source has that column."""
+    with suppress(MissingError):
+        return replace(expression, gene_symbols=gene_symbols).labels
+    return expression.labels
 
 
 def _parse_contrasts(contrasts: Contrasts) -> dict[str, list[int]]:
@@ -95,7 +132,13 @@ def _parse_contrasts(contrasts: Contrasts) -> dict[str, list[int]]:
 
 
 def _group_totals(
-    expression: Expression, runs: dict[str, Run], groups: dict[str, Ints], rows: dict[str, Ints], *, by_donor: bool
+    expression: Expression,
+    runs: dict[str, Run],
+    groups: dict[str, Ints],
+    rows: dict[str, Ints],
+    weights: Floats,
+    *,
+    by_donor: bool,
 ) -> Iterator[tuple[str, GroupTotals]]:
     """Total every gene by subset, group and donor. One pass serves as many subsets as fit in memory."""
     n_genes, names = expression.matrix.shape[1], list(groups)
@@ -108,13 +151,23 @@ def _group_totals(
             donors = runs[name].donors.codes if by_donor else 0
             labels[rows[name]] = start + groups[name].astype(int) * (count // len(GROUPS)) + donors
         used = labels >= 0
-        totals = gene_totals(expression.matrix.take_cells(used), labels[used], starts[-1], expression.log_base)
+        totals = gene_totals(
+            expression.matrix.take_cells(used), labels[used], starts[-1], expression.log_base, weights[used]
+        )
         check_kind(expression, totals.scale)
-        sizes = np.bincount(labels[used], minlength=starts[-1])
+        sizes, depths = (np.bincount(labels[used], each, starts[-1]) for each in (None, weights[used]))
         for name, start, stop in zip(names[batch], starts, starts[1:], strict=False):
             sums = totals.sums[start:stop].reshape(len(GROUPS), -1, n_genes)
             positive = totals.positive[start:stop].reshape(sums.shape).sum(axis=1)
-            yield name, GroupTotals(sizes[start:stop].reshape(sums.shape[:2]), sums, positive)
+            yield (
+                name,
+                GroupTotals(
+                    sizes[start:stop].reshape(sums.shape[:2]),
+                    depths[start:stop].reshape(sums.shape[:2]),
+                    sums,
+                    positive,
+                ),
+            )
 
 
 def _compare(
@@ -123,35 +176,47 @@ def _compare(
     groups: Ints,
     totals: GroupTotals,
     pairs: dict[str, list[int]],
+    defining: Bools,
     settings: DegSettings,
 ) -> Genes:
-    testable, status = {}, dict.fromkeys(pairs, OK.message)
+    testable, status = {}, dict.fromkeys(pairs, OK)
     for name, pair in pairs.items():
         try:
             testable[name] = prepare(totals, pair, settings)
         except AnalysisError as error:
-            status[name] = str(error)
+            status[name] = error.status
     if settings.unit == "donor" or not testable:
         found = [compare_by_donor(contrast, settings) for contrast in testable.values()]
     else:
         found = list(compare_by_cell(expression.matrix.take_cells(cells), groups, list(testable.values()), settings))
     results = dict(zip(testable, found, strict=True))
+    status |= {name: reach(testable[name], table, settings) for name, table in results.items()}
     names = expression.names.to_numpy()
     tested = [
-        {"contrast": np.array(name, object), **table, "gene": names[table["gene"]]} for name, table in results.items()
+        {
+            "contrast": np.array(name, object),
+            **table,
+            "gene": names[table["gene"]],
+            "defines_state": defining[table["gene"]],
+        }
+        for name, table in results.items()
     ]
     return Genes(
         deg_contrasts=stack(
             _contrast_row(name, totals, pair, settings, results.get(name), status[name]) for name, pair in pairs.items()
         ),
         deg=stack(tested) if tested else None,
-        warnings=tuple(CepipWarning(f"{name} was not tested: {status[name]}") for name in pairs if name not in results)
+        warnings=tuple(
+            CepipWarning(f"{name} {'is inconclusive' if name in results else 'was not tested'}: {status[name].message}")
+            for name in pairs
+            if status[name] != OK
+        )
         + left_out_warnings(expression, np.flatnonzero(~totals.is_finite)),
     )
 
 
 def _contrast_row(
-    name: str, totals: GroupTotals | None, pair: list[int], settings: DegSettings, result: Table | None, status: str
+    name: str, totals: GroupTotals | None, pair: list[int], settings: DegSettings, result: Table | None, status: Status
 ) -> Table:
     n_first, n_second = totals.sizes[pair].sum(axis=1) if totals else (0, 0)
     changes = result["log2fc"][result["significant"]] if result else np.empty(0)
@@ -164,5 +229,6 @@ def _contrast_row(
         "n_significant": changes.size,
         "n_up": np.count_nonzero(changes > 0),
         "n_down": np.count_nonzero(changes < 0),
-        "status": status,
+        "status": status.message,
+        "code": status.code,
     }
