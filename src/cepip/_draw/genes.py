@@ -15,6 +15,7 @@ from .view import View
 
 _THRESHOLD: dict[str, Any] = {"color": INK, "ls": "--", "lw": 0.7}
 _MAX_LABELS, _MAX_ROWS = 20, 30
+_TESTS = {"moderated": "Moderated t-test", "wilcoxon": "Wilcoxon's test"}
 
 
 def _minus_log10(p: pd.Series) -> pd.Series:
@@ -92,9 +93,9 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
 
 
 def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
-    """Draw one contrast's genes, and name the top ten."""
+    """Draw one contrast's genes, ring those that define the states, and name ten."""
     about, settings = view.table("deg_contrasts").set_index("contrast").loc[contrast], view.params["deg"]
-    if about["status"] != OK.message:
+    if about["code"] == AnalysisError.code:
         raise AnalysisError(f"{contrast}: {about['status']}")
     genes = view.table("deg").query("contrast == @contrast").dropna(subset="pval_adj")
     x, y, significant = genes["log2fc"], _minus_log10(genes["pval_adj"]), genes["significant"]
@@ -102,14 +103,20 @@ def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
     _points(ax, x[~significant], y[~significant], "Not significant", GREY, 7)
     for name, side, color in ((first, x > 0, RED), (second, x < 0, NAVY)):
         _points(ax, x[significant & side], y[significant & side], f"Higher in {name}", color, 12)
+    if (defining := genes["defines_state"]).any():
+        label = f"Define the states ({defining.sum():,})"
+        ax.scatter(x[defining], y[defining], 42, "none", edgecolors=INK, lw=0.7, label=label, zorder=3)
     for sign in (-1, 1):
         ax.axvline(sign * settings["lfc"], **_THRESHOLD)
     ax.axhline(-np.log10(max(settings["fdr"], 1e-300)), **_THRESHOLD)
     ax.margins(0.05)
-    top = genes.index[significant][:10] if significant.any() else genes.index[:10]
+    # Those that define the states would take every name, and are no news.
+    named = ~defining | (defining.cumsum() <= 3)
+    top = genes.index[named & significant if significant.any() else named][:10]
     label_points(ax, x[top].to_numpy(), y[top].to_numpy(), genes["gene"][top], split=0)
     unit = f"{about['n_paired_donors']} paired donors" if settings["unit"] == "donor" else "by cell"
     text = f"{about['n_first']:,} against {about['n_second']:,} cells, {unit}; {len(genes):,} genes"
+    text += f"\n{_TESTS[settings['test']]}" + ": too few donors to reach the FDR" * bool(about["code"] != OK.code)
     describe(ax, view, f"{first} against {second} of {view.x_name}", text, x="log2 fold change", y="−log10 adjusted p")
     legend(ax)
 

@@ -57,7 +57,9 @@ def deg(
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
-    """Plot one contrast as a volcano, with its ten top genes named.
+    """Plot one contrast as a volcano, with rings around the GOI and its partners.
+
+    The ten top genes are named, at most three of them ringed.
 
     Returns
     -------
