@@ -6,12 +6,27 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, special, stats
+from statsmodels.api import WLS
 
 import cepip
+from cepip._core.deg import DegSettings, GroupTotals, compare_by_donor, prepare
+from cepip._core.moderated import Weights, fit_prior
 
-from support import DATA, assert_same_table, needs_shared, quietly, read_real, refused
+from support import (
+    DATA,
+    PARTNERS,
+    assert_same_table,
+    needs_shared,
+    quietly,
+    read_real,
+    refused,
+    reloaded,
+    shallow_cohort,
+)
 
 GENES = DATA / "genes"
 CALLS = json.loads((GENES / "genes.json").read_text())
@@ -26,7 +41,8 @@ def hub():
 
 @pytest.mark.parametrize("unit", ["donor", "cell"])
 def test_deg_is_rs(hub, unit):
-    cepip.tl.deg(hub, unit=unit)
+    with quietly():
+        cepip.tl.deg(hub, unit=unit, test="wilcoxon")
     for contrast, found in cepip.get.deg(hub).set_index("gene").groupby("contrast"):
         expected = pd.read_csv(GENES / f"deg_{unit}_{contrast}.csv", index_col="gene")
         assert set(found.index) == set(expected.index)
@@ -34,6 +50,9 @@ def test_deg_is_rs(hub, unit):
         assert_allclose(found[["log2fc", "r_rb"]], expected[["avg_log2FC", "r_rb"]], atol=1e-5)
         assert_allclose(found[["pval", "pval_adj"]], expected[["p_val", "p_val_adj"]], rtol=1e-4)
         assert_allclose(found[["pct_first", "pct_second"]], expected[["pct_fg", "pct_bg"]], atol=1e-4)
+        tested = expected.dropna(subset="p_val").query("p_val > 0")
+        z = np.sign(tested["r_rb"]) * stats.norm.isf(tested["p_val"] / 2)
+        assert_allclose(found["stat"][tested.index], z, atol=1e-4)
         assert_allclose(found["n_donors"], expected["n_donors"])
         assert found["significant"].tolist() == expected["significant"].tolist()
     sizes = cepip.get.deg_contrasts(hub).set_index("contrast")
@@ -53,7 +72,8 @@ def test_deg_agrees_with_scipy_gene_by_gene(source, toy):
     values = adata[:, found["gene"]].X.toarray().astype(float)
     assert_allclose(found["pval"], stats.mannwhitneyu(*(values[side] for side in sides)).pvalue, rtol=1e-8, atol=1e-300)
 
-    cepip.tl.deg(adata, "PostIP_vs_NMPre")
+    with quietly():
+        cepip.tl.deg(adata, "PostIP_vs_NMPre", test="wilcoxon")
     found = cepip.get.deg(adata).dropna(subset="pval")
     counts = pd.DataFrame(np.expm1(adata[:, found["gene"]].X.toarray().astype(float)))
     by_donor = [counts[side].groupby(adata.obs["donor"].to_numpy()[side]) for side in sides]
@@ -88,3 +108,203 @@ def test_a_contrast_that_cannot_be_tested_says_why(analysed):
     assert "`min_donors` is 99" in cepip.get.deg_contrasts(analysed)["status"][0]
     with refused(analysed, "not a pair"):
         cepip.tl.deg(analysed, ["PostIP_vs_Other"])
+
+
+def slow_moderated(first, second, depths):
+    """Return log2fc, t and p from two tables of donors × genes and 2 × donors depths, by a regression for each gene."""
+    noise = 1 / depths[0] + 1 / depths[1]
+    weights, ones = 1 / (noise + np.median(noise) / 2), np.ones(noise.size)
+    fits = [WLS(changes, ones, weights).fit(cov_type="HC2") for changes in (first - second).T]
+    mean, variance = np.array([(fit.params[0], fit.bse[0] ** 2) for fit in fits]).T
+    root = np.sqrt(weights / weights.sum())
+    residual = np.eye(root.size) - np.outer(root, root)
+    spectrum = np.linalg.eigvalsh(residual @ np.diag(root**2 / (1 - root**2)) @ residual)
+    df = spectrum.sum() ** 2 / np.sum(spectrum**2)
+
+    pooled = (first * depths[0][:, None] + second * depths[1][:, None]) / depths.sum(axis=0)[:, None]
+    x = np.log(np.average(pooled, axis=0, weights=weights))
+    e = np.log(variance) - special.digamma(df / 2) + np.log(df / 2)
+    trend = np.polyval(np.polyfit(x, e, 3), x)
+    excess = np.sum((e - trend) ** 2) / (e.size - 4) - special.polygamma(1, df / 2)
+    d0 = optimize.bisect(lambda d: special.polygamma(1, d / 2) - excess, 0.01, 1e4)
+    s0 = np.exp(trend + special.digamma(d0 / 2) - np.log(d0 / 2))
+    t = mean / np.sqrt((d0 * s0 + df * variance) / (d0 + df))
+    high, low = (np.average(means, axis=0, weights=weights) for means in (first, second))
+    return np.log2((high + 1) / (low + 1)), t, 2 * stats.t.sf(np.abs(t), d0 + df)
+
+
+def test_the_default_agrees_with_a_regression_for_each_gene(analysed):
+    cepip.tl.deg(analysed, "PostIP_vs_NMPre")
+    found, obs = cepip.get.deg(analysed), analysed.obs
+    samples = [obs["cepip_group"], obs["donor"]]
+    counts = analysed[:, found["gene"]].to_df("counts").astype(float).groupby(samples, observed=True).sum()
+    by_sample = obs["total_counts"].astype(float).groupby(samples, observed=True)
+    depths = by_sample.sum()[by_sample.size() >= 3].unstack().loc[["PostIP", "NMPre"]].dropna(axis=1)
+    means = (
+        1e4 * counts.loc[group].loc[depth.index].div(depth, axis=0).to_numpy() for group, depth in depths.iterrows()
+    )
+    # The log values that were tested are single-precision.
+    assert_allclose(
+        found[["log2fc", "stat", "pval"]].T, slow_moderated(*means, depths.to_numpy()), rtol=1e-4, atol=1e-6
+    )
+
+
+def test_depth_is_read_from_the_values_if_no_column_has_it():
+    adata = shallow_cohort(n_cells=2000, strength=1)
+    with quietly():
+        cepip.tl.cepip(adata, "g0", donor_key="donor")
+    known = cepip.get.deg(cepip.tl.deg(adata, "PostIP_vs_PreIP", copy=True))
+    del adata.obs["total_counts"]
+    assert_same_table(cepip.get.deg(cepip.tl.deg(adata, "PostIP_vs_PreIP", copy=True)), known, ignore=["r_rb"])
+
+
+@pytest.mark.parametrize("prior_df", [3, 12])
+def test_the_prior_is_recovered(prior_df):
+    rng = np.random.default_rng(prior_df)
+    abundance = rng.lognormal(0, 1.5, 50_000)
+    scale = 0.3 * abundance**1.4
+    true = scale * prior_df / rng.chisquare(prior_df, scale.size)
+    prior = fit_prior(true * rng.chisquare(6, scale.size) / 6, 6, abundance)
+    assert prior.df == pytest.approx(prior_df, rel=0.05)
+    assert np.median(prior.variance / scale) == pytest.approx(1, rel=0.02)
+
+
+def test_donors_of_one_size_give_students_variance():
+    weights, differences = Weights.of(np.full((2, 9), 20)), np.random.default_rng(0).normal(size=(5, 9))
+    assert weights.df == pytest.approx(8)
+    assert_allclose(weights.variance(differences), stats.sem(differences, axis=1) ** 2)
+
+
+def totals_of(seed, n_donors, *, n_genes=1500, deeper=1, fewer=1, scatter=0):
+    """Two groups of very unequal donors in which no gene differs on average."""
+    rng = np.random.default_rng(seed)
+    sizes = np.maximum(3, rng.lognormal(3.5, 1.1, n_donors) / [[1], [fewer]]).astype(int)
+    depth = (rng.lognormal(0, 0.4, n_donors) * [[1], [deeper]])[..., None]
+    rates = rng.lognormal(-1, 1, n_genes) * rng.lognormal(0, 0.3, (n_donors, n_genes))
+    counts = rng.poisson(rates * rng.lognormal(0, scatter, (2, n_donors, n_genes)) * depth * sizes[..., None])
+    return GroupTotals(sizes, sizes * depth[..., 0], counts.astype(float), counts.sum(axis=1))
+
+
+def moderated(totals, pair=(0, 1)):
+    return pd.DataFrame(compare_by_donor(prepare(totals, list(pair), DegSettings()), DegSettings())).set_index("gene")
+
+
+@pytest.mark.parametrize("n_donors", [8, 24, 200])
+@pytest.mark.parametrize("difference", [{"deeper": 3}, {"fewer": 6}, {"scatter": 0.25}], ids=str)
+def test_errors_are_as_stated(n_donors, difference):
+    p = np.concatenate([moderated(totals_of(seed, n_donors, **difference))["pval"].dropna() for seed in range(8)])
+    assert 0.02 < np.mean(p < 0.05) < 0.07
+    assert np.mean(p < 0.001) < 0.003
+
+
+def test_the_statistic_has_no_unit_and_turns_with_the_contrast():
+    totals = totals_of(0, 10)
+    found = moderated(totals).sort_index()
+    other = moderated(
+        GroupTotals(totals.sizes[:, ::-1], totals.weights[:, ::-1], 100 * totals.sums[:, ::-1], totals.positive), (1, 0)
+    )
+    assert_allclose(other.sort_index()["stat"], -found["stat"], rtol=1e-7)
+    assert (np.sign(found["stat"]) == np.sign(found["log2fc"])).all()
+
+
+def test_a_constant_gene_has_no_p_and_leaves_the_others_alone():
+    totals = totals_of(0, 30, n_genes=100)
+    without = moderated(GroupTotals(totals.sizes, totals.weights, totals.sums[..., 1:], totals.positive[:, 1:]))
+    totals.sums[..., 0] = totals.weights * np.random.default_rng(0).normal(0.7, 1e-15, totals.sizes.shape)
+    found = moderated(totals)
+    assert np.isnan(found["pval"][0])
+    assert_allclose(found["pval"].drop(0), without["pval"])
+
+
+def test_a_few_genes_are_not_moderated():
+    means = np.random.default_rng(0).uniform(1, 2, (2, 7, 5))
+    found = moderated(
+        GroupTotals(np.full((2, 7), 10), np.full((2, 7), 10.0), 10 * means, np.full((2, 5), 70))
+    ).sort_index()
+    assert_allclose(found["pval"], stats.ttest_rel(*means).pvalue)
+
+
+@pytest.fixture(scope="module")
+def few_donors():
+    return cepip.tl.cepip(cepip.datasets.simulate(1500, 600, 6), "GOI", PARTNERS, donor_key="donor", copy=True)
+
+
+def test_few_donors_are_enough_for_the_default_but_not_for_ranks(few_donors):
+    found = cepip.get.deg(cepip.tl.deg(few_donors, "PostIP_vs_PreIP", copy=True))
+    assert set(found.query("defines_state and significant and stat > 0")["gene"]) == {"GOI", *PARTNERS}
+    with pytest.warns(cepip.CepipWarning, match="inconclusive.*cannot reach an FDR of 0.05.*moderated"):
+        ranked = cepip.tl.deg(few_donors, "PostIP_vs_PreIP", test="wilcoxon", copy=True)
+    assert cepip.get.deg_contrasts(ranked)["code"].tolist() == ["too_few_donors"]
+    assert set(cepip.get.deg(ranked)["gene"]) == set(found["gene"])
+    ax = cepip.pl.deg(ranked, ax=Figure().subplots())
+    assert ax.collections
+    assert any("too few donors" in text.get_text() for text in ax.findobj(Text))
+
+
+def test_ranks_that_reach_the_fdr_together_are_ok(analysed):
+    cepip.tl.deg(analysed, "PostIP_vs_PreIP", test="wilcoxon")
+    found = cepip.get.deg(analysed)
+    assert found["pval_adj"].min() < 0.05
+    cepip.tl.deg(analysed, "PostIP_vs_PreIP", test="wilcoxon", fdr=(fdr := found["pval"].min() * len(found) / 2))
+    assert found["pval_adj"].min() < fdr
+    assert cepip.get.deg_contrasts(analysed)["code"].tolist() == ["ok"]
+
+
+@pytest.mark.parametrize("n_donors", [1, 2])
+def test_two_donors_give_no_p(toy, n_donors):
+    toy.obs["donor"] = (toy.obs["donor"].cat.codes % n_donors).astype(str)
+    with quietly():
+        cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor")
+    with pytest.warns(cepip.CepipWarning, match="needs 3 paired donors"):
+        cepip.tl.deg(toy, "PostIP_vs_PreIP", min_donors=1)
+    assert cepip.get.deg(toy)["pval"].isna().all()
+
+
+def test_cells_have_no_moderated_test(analysed):
+    with refused(analysed, "compares donors"):
+        cepip.tl.deg(analysed, unit="cell", test="moderated")
+
+
+def test_the_defining_genes_are_each_subsets_own_under_any_name(toy):
+    toy.var["symbol"], toy.X = toy.var_names.str.lower(), toy.X.toarray()
+    toy.X[toy.obs["cell_type"] == "B", toy.var_names.get_loc("MOD1")] = 0
+    with quietly():
+        cepip.tl.cepip(toy, "GOI", donor_key="donor", groupby="cell_type")
+        cepip.tl.deg(toy, "PostIP_vs_PreIP", unit="cell", gene_symbols="symbol", use_raw=False)
+    marked = cepip.get.deg(toy).query("defines_state").groupby("subset")["gene"].agg(frozenset)
+    assert marked.nunique() > 1
+    for subset, genes in marked.items():
+        assert genes == {"goi", *cepip.get.table(toy, "partners", subset=subset)["partner"].str.lower()}
+
+
+def test_the_volcano_rings_the_defining_genes(analysed):
+    cepip.tl.deg(analysed, "PostIP_vs_PreIP")
+    ax = cepip.pl.deg(analysed, ax=Figure().subplots())
+    [rings] = (drawn for drawn in ax.collections if drawn.get_label() == "Define the states (9)")
+    expected = cepip.get.deg(analysed).loc[lambda table: table["gene"].isin(["GOI", *PARTNERS])]
+    assert_allclose(rings.get_offsets(), np.column_stack([expected["log2fc"], -np.log10(expected["pval_adj"])]))
+    assert {text.get_text() for text in ax.texts} & {"GOI", *PARTNERS} == set(expected["gene"][:3])
+
+
+def test_format_1_gains_what_a_new_run_would_store(tmp_path):
+    old = ad.read_h5ad(DATA / "format_1.h5ad")
+    new = cepip.tl.deg(old, "PostIP_vs_PreIP", test="wilcoxon", copy=True)
+    carried = cepip.tl.donor_shares(old, copy=True)
+    with ad.settings.override(allow_write_nullable_strings=True):
+        carried = reloaded(carried, tmp_path)
+    assert carried.uns["cepip"]["params"]["deg"]["test"] == "wilcoxon"
+    for getter in (cepip.get.deg, cepip.get.deg_contrasts):
+        for adata in (old, carried):
+            assert_same_table(getter(adata), getter(new))
+    assert "stat" not in old.uns["cepip"]["tables"]["deg"]
+
+
+@needs_shared
+def test_a_transcriptome_of_real_astrocytes():
+    adata = read_real("velmeshev")
+    with quietly():
+        cepip.tl.cepip(adata, "MT-CO3", donor_key="donor", mask_obs=adata.obs["cell_type"] == "AST-FB")
+    cepip.tl.deg(adata, "PostIP_vs_PreIP")
+    assert cepip.get.deg(adata).set_index("gene")["significant"]["MT-CO3"]
+    with pytest.warns(cepip.CepipWarning, match="cannot reach"):
+        cepip.tl.deg(adata, "PostIP_vs_PreIP", test="wilcoxon")
