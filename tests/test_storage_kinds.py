@@ -52,6 +52,8 @@ def analyse(adata, **options):
         for unit in ("donor", "cell"):
             cepip.tl.deg(adata, unit=unit, **options)
             tables.append(cepip.get.deg(adata).sort_values(["subset", "contrast", "gene"]))
+        bulk = cepip.get.pseudobulk(adata, layer="counts", **options)
+        tables += [bulk.to_df(), bulk.obs]
     return tables
 
 

@@ -35,7 +35,7 @@ def announce(steps: Sequence[Done], goi: str, known: Collection[str] = ()) -> No
         rest = len(messages) - _MAX_WARNINGS + 1
         text = f"{rest} more warnings: see `cepip.get.warnings` and the status in `cepip.get.summary`."
         messages[_MAX_WARNINGS - 1 :] = [CepipWarning(text)]
-    _warn(messages)
+    warn(messages)
 
 
 def log(subset: str, message: str) -> None:
@@ -44,7 +44,7 @@ def log(subset: str, message: str) -> None:
         logger.info("%s%s", "" if subset == WHOLE else f"{subset}: ", message)
 
 
-def _warn(found: Iterable[Warning]) -> None:
+def warn(found: Iterable[Warning]) -> None:
     """Issue warnings at the user's own line."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("cepip."):

@@ -100,6 +100,11 @@ class Expression:
         return self.adata.raw.var if self.use_raw else self.adata.var
 
     @property
+    def var(self) -> pd.DataFrame:
+        """The genes' annotations."""
+        return in_memory(self._var)
+
+    @property
     def has_values(self) -> bool:
         """Whether there is a matrix. An analysis of columns of `.obs` needs none."""
         return self.stored is not None and self.names.size > 0
@@ -224,7 +229,7 @@ class Expression:
         return self.is_rna & ~(self.names.isin(names) | self.labels.isin(names))
 
     def _where_else(self, name: str) -> str:
-        var = in_memory(self._var)
+        var = self.var
         if self.gene_symbols is not None and name in var.index:
             return f" {name!r} is in `var_names`: leave out {arg('gene_symbols')}."
         for label, values in var.select_dtypes(exclude=["number", "bool"]).items():

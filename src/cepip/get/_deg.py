@@ -1,12 +1,15 @@
-"""The genes that differ between the groups."""
+"""The genes that differ between the groups, and the counts for other tools to test."""
 
 import pandas as pd
 from anndata import AnnData
 
+from .._core.parallel import thread_count
 from .._docs import ALL_SUBSETS, documented
+from .._pipeline.pseudobulk import sum_by_sample
+from .._read.expression import Expression
 from .._store.stored import Stored
 
-__all__ = ["deg", "deg_contrasts"]
+__all__ = ["deg", "deg_contrasts", "pseudobulk"]
 
 
 @documented(subset=ALL_SUBSETS)
@@ -51,3 +54,47 @@ def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None =
     """
     columns = "contrast n_first n_second n_paired_donors n_genes n_significant n_up n_down status code"
     return Stored(adata, key).step_table("deg", "deg_contrasts", subset, columns)
+
+
+@documented(
+    layer="The layer with raw counts. With neither this nor `use_raw`, they are read from `.X`.",
+    sample_key="A column of `.obs` that splits a donor's cells further, such as a treatment or a visit.",
+    min_cells="Leave out the rows with fewer cells.",
+    gene_symbols="The column of `.var` that names the result's genes.",
+    subset=ALL_SUBSETS,
+)
+def pseudobulk(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    use_raw: bool = False,
+    sample_key: str | None = None,
+    min_cells: int = 1,
+    gene_symbols: str | None = None,
+    check_values: bool = True,
+    key: str = "cepip",
+    subset: object | None = None,
+    n_jobs: int | None = None,
+) -> AnnData:
+    """Sum the counts of each donor's cells in each group. Needs :func:`cepip.tl.cepip` with a `donor_key`.
+
+    PyDESeq2 and decoupler take the result as it is; see :doc:`/deg`.
+
+    Returns
+    -------
+    An AnnData of dense counts, with a row per subset, donor, sample and group. Its `.obs` has `subset`, `donor`,
+    `group`, `n_cells`, and every column of `adata.obs` that is constant within each donor or sample; one whose name is
+    taken gains the suffix `_obs`. `psbulk_cells`, `psbulk_counts` and the layer `psbulk_props` are what decoupler's
+    filters read.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
+    >>> bulk = cepip.get.pseudobulk(adata, layer="counts")
+    >>> samples = bulk.obs[["donor", "group", "n_cells", "diagnosis"]]
+    """
+    stored = Stored(adata, key)
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    return sum_by_sample(stored, expression, subset=subset, sample_key=sample_key, min_cells=min_cells)
