@@ -192,6 +192,13 @@ def test_min_donors_reaches_deg(capsys):
     assert "--min-donors needs" in refusal(capsys, "--min-donors", "3")
 
 
+def test_the_test_of_deg_can_be_chosen(capsys):
+    assert run("--donor-key", "donor", "--deg", "donor", "--deg-test", "wilcoxon") == 0
+    assert ad.read_h5ad(ANNOTATED).uns["cepip"]["params"]["deg"]["test"] == "wilcoxon"
+    capsys.readouterr()
+    assert "--deg-test needs" in refusal(capsys, "--deg", "cell", "--deg-test", "moderated")
+
+
 def test_a_mistyped_donor_covariate_names_its_flag(capsys):
     line = refusal(capsys, "--donor-key", "donor", "--outcomes", "cognition", "--donor-covariates", "agee")
     assert line.startswith("cepip: error: --donor-covariates: ")

@@ -84,7 +84,7 @@ def run(options: Namespace) -> int:
     if options.deg:
         with Flags(DEG_FLAGS).in_use():
             min_donors = _given(options.min_donors, DegSettings.min_donors)
-            tl.deg(adata, unit=options.deg, min_donors=min_donors, n_jobs=options.n_jobs)
+            tl.deg(adata, unit=options.deg, test=options.deg_test, min_donors=min_donors, n_jobs=options.n_jobs)
     notes = run_cheap_checks(adata, "cepip", options.n_jobs) if options.checks else []
     return _report(
         adata, options, replaces, notes, {_ANNOTATED: lambda path: write_file(adata, path)} if options.h5ad else {}
@@ -148,6 +148,8 @@ def _check_before_work(options: Namespace) -> None:
         raise InputError("--outcomes and --deg donor need --donor-key.")
     if (options.donor_table or options.donor_covariates) and not options.outcomes:
         raise InputError("--donor-table and --donor-covariates need --outcomes.")
+    if options.deg_test and options.deg != "donor":
+        raise InputError("--deg-test needs --deg donor.")
     if options.min_donors is not None and not (options.outcomes or options.deg == "donor"):
         raise InputError("--min-donors needs --outcomes or --deg donor.")
     if options.normalize and (options.backed or options.use_raw):

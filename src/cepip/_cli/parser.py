@@ -47,7 +47,7 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
 
 FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*METHOD_OPTIONS, "goi", "depth_key")}
 FLAGS |= {"folder": "--data", "unit": "--deg"}
-DEG_FLAGS = {"min_donors": "--min-donors"}
+DEG_FLAGS = {"test": "--deg-test", "min_donors": "--min-donors"}
 ASSOCIATION_FLAGS = {
     "outcomes": "--outcomes",
     "covariates": "--donor-covariates",
@@ -111,6 +111,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
 
     after = run.add_argument_group("downstream")
     after.add_argument("--deg", choices=["donor", "cell"], help="Test every gene between the groups, by this unit.")
+    after.add_argument("--deg-test", choices=["moderated", "wilcoxon"], help="The test of --deg donor (moderated).")
     after.add_argument("--outcomes", help="Donor outcomes to regress on the share of Post-IP cells.", **_NAMES)
     after.add_argument("--donor-covariates", default=(), help="Donor variables to adjust those for.", **_NAMES)
     after.add_argument("--donor-table", type=Path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
