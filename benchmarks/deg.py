@@ -1,0 +1,183 @@
+"""`tl.deg` by donor: its errors where no gene differs, and its power and time against PyDESeq2.
+
+`python benchmarks/deg.py errors` needs nothing more. `python benchmarks/deg.py power` needs `pydeseq2` and `decoupler`.
+"""
+
+from common import SHARED, real, report  # isort: skip
+
+import sys
+import time
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+import cepip
+from cepip._core.blocks.totals import gene_totals
+from cepip._core.deg import DegSettings, GroupTotals, compare_by_donor, prepare
+from cepip._read.slabs import open_matrix
+
+from lookalike import lookalike
+
+POPULATIONS = {"velmeshev": "AST-FB", "onek1k": "cd4nc"}
+RELATIONS = [
+    ("velmeshev", "AST-FB", "MT-CO3"),
+    ("velmeshev", "AST-FB", "GFAP"),
+    ("velmeshev", None, "LSAMP"),
+    ("onek1k", "monoc", "CD74"),
+    ("onek1k", "cd4nc", "S100A4"),
+    ("microglia", None, "MT-CO3"),
+    ("kang_paired", None, "ISG15"),
+]
+
+
+def pvalues(values, depth, donor, group, test):
+    """Return the p of each tested gene between the groups 0 and 1, given log values."""
+    n_donors = donor.max() + 1
+    labels = group * n_donors + donor
+    weights = depth if test == "moderated" else np.ones(depth.size)
+    found = gene_totals(open_matrix(values, 1, 1), labels, 2 * n_donors, np.e, weights)
+    sums, positive = (array.reshape(2, n_donors, -1) for array in (found.sums, found.positive))
+    sizes, depths = (np.bincount(labels, each, 2 * n_donors).reshape(2, -1) for each in (None, weights))
+    totals = GroupTotals(sizes, depths, sums, positive.sum(axis=1))
+    settings = DegSettings(test=test)
+    try:
+        table = compare_by_donor(prepare(totals, [0, 1], settings), settings)
+    except cepip.InputError:  # too few paired donors
+        return pd.Series(dtype=float)
+    return pd.Series(table["pval"], table["gene"]).dropna()
+
+
+def report_errors(label, trials):
+    """Each trial is log values, depths, donors, groups, and the genes that truly differ."""
+    found = {"moderated": [], "wilcoxon": []}
+    for *cells, differing in trials:
+        for test, collected in found.items():
+            collected.append(pvalues(*cells, test).drop(differing, errors="ignore").to_numpy())
+    ours, ranks = map(np.concatenate, found.values())
+    loose, strict = np.mean(ours < 0.05), np.mean(ours < 0.001)
+    missed = "" if 0.02 <= loose <= 0.07 and strict < 0.003 else "  MISSED"
+    others = f"{np.mean(ranks < 0.05):.3f}, {np.mean(ranks < 0.001):.4f}"
+    report(label, f"{loose:.3f}, {strict:.4f} of {ours.size:,}; Wilcoxon {others}{missed}")
+
+
+def shuffled(adata, n_donors, share, rng):
+    donor, depth = pd.factorize(adata.obs["donor"])[0], adata.obs["total_counts"].to_numpy(float)
+    for _ in range(30):
+        cells = np.flatnonzero(np.isin(donor, rng.permutation(donor.max() + 1)[:n_donors]))
+        yield adata.X[cells], depth[cells], donor[cells], (rng.random(cells.size) > share).astype(int), []
+
+
+def cohort(source, n_donors, seed):
+    """Return a look-alike of up to 600 genes of any abundance, whose donors' sizes span about a hundredfold."""
+    rng = np.random.default_rng(seed)
+    by_donor = list(source.obs.groupby("donor", observed=True).indices.values())
+    sizes = np.clip(rng.lognormal(4.2, 1.1, n_donors), 8, 1500).astype(int)
+    cells = np.concatenate([rng.choice(by_donor[rng.integers(len(by_donor))], size) for size in sizes])
+    genes = rng.permutation(np.flatnonzero(source.X.getnnz(axis=0) > 0.04 * source.n_obs))[:600]
+    obs = source.obs.iloc[cells].reset_index(drop=True).assign(donor=np.repeat(np.arange(n_donors), sizes))
+    return lookalike(ad.AnnData(source.X[:, genes][cells], obs.rename(index=str)), seed, n_genes=600)
+
+
+def differing_in(what, adata, rng):
+    """Deal a look-alike's cells into two groups, and thin their counts so that they differ in one way."""
+    donor, depth = adata.obs["donor"].to_numpy(), adata.obs["total_counts"].to_numpy(float)
+    counts = adata.layers["counts"].tocoo()
+    shares = rng.beta(2, 12, donor.max() + 1)[donor] if what == "cell numbers" else 0.5
+    group = (rng.random(donor.size) > shares).astype(int)
+    kept, differing = np.ones((2, donor.max() + 1, adata.n_vars)), []
+    if what == "depth":
+        kept[1], depth = 1 / 3, depth / np.where(group, 3, 1)
+    elif what == "other genes' abundance":
+        differing = rng.choice(adata.n_vars, adata.n_vars // 10, replace=False)
+        kept[1][:, differing] = 1 / 3
+    elif what == "each donor, but not on average":
+        kept = rng.uniform(0.4, 1, kept.shape)
+    drawn = rng.binomial(counts.data.astype(int), kept[group[counts.row], donor[counts.row], counts.col])
+    values = sparse.csr_matrix((np.log1p(drawn / depth[counts.row] * 1e4), (counts.row, counts.col)), counts.shape)
+    return values, depth, donor, group, differing
+
+
+def errors():
+    rng = np.random.default_rng(0)
+    report("Errors", "at 0.05, at 0.001")
+    for name, cell_type in POPULATIONS.items():
+        adata = real(name)
+        adata = adata[adata.obs["cell_type"] == cell_type].copy()
+        for n_donors in (8, adata.obs["donor"].nunique()):
+            for share in (0.5, 0.15):
+                label = f"{name}, {n_donors} donors, shuffled labels, {share:.0%} in one group"
+                report_errors(label, shuffled(adata, n_donors, share, rng))
+        source = ad.read_h5ad(SHARED / "real" / f"{name}.h5ad")[adata.obs_names].copy()
+        for n_donors, n_cohorts, n_deals in ((8, 30, 2), (24, 15, 2), (200, 4, 5)):
+            cohorts = [cohort(source, n_donors, seed) for seed in range(n_cohorts)]
+            for what in ("depth", "other genes' abundance", "cell numbers", "each donor, but not on average"):
+                trials = (differing_in(what, adata, rng) for adata in cohorts * n_deals)
+                report_errors(f"like {name}, {n_donors} donors, differing in {what}", trials)
+
+
+def cpu_seconds(work):
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def pydeseq2(bulk):
+    from pydeseq2.dds import DeseqDataSet
+    from pydeseq2.ds import DeseqStats
+
+    model = DeseqDataSet(adata=bulk, design="~donor + group", n_cpus=1, quiet=True)
+    model.deseq2()
+    tests = DeseqStats(model, contrast=["group", "PostIP", "PreIP"], n_cpus=1, quiet=True)
+    tests.summary()
+    return tests.results_df
+
+
+def against_pydeseq2(name, cell_type, goi):
+    """Both test the same cells, donors and genes. A gene is found at an FDR of 0.05, whatever its fold change."""
+    adata = real(name)
+    mask = None if cell_type is None else adata.obs["cell_type"] == cell_type
+    cepip.tl.cepip(adata, goi, donor_key="donor", mask_obs=mask)
+    label = f"{name}, {cell_type or 'all cells'}, {goi}"
+    ours = min(cpu_seconds(lambda: cepip.tl.deg(adata, "PostIP_vs_PreIP"))[1] for _ in range(5))
+    table, about = cepip.get.deg(adata).set_index("gene"), cepip.get.deg_contrasts(adata).iloc[0]
+    if table.empty:
+        report(label, about["status"])
+        return
+    bulk = cepip.get.pseudobulk(adata, layer="counts", min_cells=3)
+    bulk = bulk[bulk.obs["group"].isin(["PostIP", "PreIP"])]
+    bulk = bulk[bulk.obs["donor"].duplicated(keep=False), table.index].copy()
+    results, theirs = cpu_seconds(lambda: pydeseq2(bulk))
+    found, wanted = table["pval_adj"] < 0.05, results["padj"] < 0.05
+    shared = found & wanted & (table["stat"] * results["stat"] > 0)
+    report(
+        f"{label}: {about['n_paired_donors']} donors, {len(table):,} genes",
+        f"{shared.sum()} of its {wanted.sum()} ({shared.sum() / max(wanted.sum(), 1):.0%}), {found.sum()} in all; "
+        f"{ours:.3f} s against {theirs:.1f} s, {theirs / ours:.0f}x",
+    )
+
+
+def with_decoupler():
+    import decoupler as dc
+
+    adata = real("velmeshev")
+    cepip.tl.cepip(adata, "MT-CO3", donor_key="donor", mask_obs=adata.obs["cell_type"] == "AST-FB")
+    bulk = cepip.get.pseudobulk(adata, layer="counts")
+    grouped = adata[adata.obs["cepip_group"].notna()].copy()
+    theirs = dc.pp.pseudobulk(grouped, "donor", "cepip_group", layer="counts")[bulk.obs_names, bulk.var_names]
+    same = np.array_equal(theirs.X, bulk.X) and np.allclose(theirs.layers["psbulk_props"], bulk.layers["psbulk_props"])
+    report("decoupler's own sums and shares are the same", same)
+    dc.pp.filter_samples(bulk, min_cells=10, min_counts=1000)
+    dc.pp.filter_by_expr(bulk, group="group")
+    dc.pp.filter_by_prop(bulk)
+    report("after its three filters", bulk.shape)
+
+
+if __name__ == "__main__":
+    parts = sys.argv[1:] or ["errors", "power"]
+    if "errors" in parts:
+        errors()
+    if "power" in parts:
+        with_decoupler()
+        for relation in RELATIONS:
+            against_pydeseq2(*relation)
