@@ -1,5 +1,6 @@
 """The one reader of expression: gene names and values, from the slot that was asked for."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -189,7 +190,7 @@ class Expression:
     @property
     def log_base(self) -> float:
         """The base that the values show, or else the one that `scanpy.pp.log1p` recorded."""
-        return self.kind.base or float(in_memory(self.adata.uns.get("log1p", {}).get("base")) or np.e)
+        return self.kind.base or float(in_memory(self.adata.uns.get("log1p", {}).get("base")) or math.e)
 
     def locate(self, names: Sequence[str], argument: str, *, allow_obs: bool = True) -> Ints:
         """Return each name's position among the genes, or `IN_OBS`."""

@@ -5,6 +5,7 @@ other cell. Only the right inverse of a transformation brings that back. Correct
 such steps, so a kind other than log values is named only on positive evidence.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ class Kind:
 
 _INVERSES: dict[Kind, Callable[[Floats], Floats]] = {
     Kind(UNLOGGED): lambda values: values,
-    Kind(LOG, np.e): np.expm1,
+    Kind(LOG, math.e): np.expm1,
     Kind(LOG, 2.0): lambda values: np.expm1(values * np.log(2)),
     Kind(LOG, 10.0): lambda values: np.expm1(values * np.log(10)),
     Kind(TWICE): lambda values: np.expm1(np.expm1(values)),
