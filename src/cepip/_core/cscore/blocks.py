@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
@@ -35,6 +36,11 @@ def add_up(parts: Iterable[Sequence[Floats]]) -> list[Floats]:
                 total += array
             del part  # or it would outlive the making of the next
     return totals
+
+
+def membership(codes: Ints, n_codes: int) -> csr_array:
+    """Return the codes × cells matrix that adds up the cells of each code."""
+    return csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), (n_codes, len(codes)))
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -15,6 +15,7 @@ from .blocks import CellBlocks, add_up
 from .design import Design, make_design, solve
 from .fdr import adjust_pairs
 from .genes import GeneFit, fit_genes
+from .levels import fit_levels
 from .null import MAX_DEPTH_STRATA, MAX_STRATA, ShuffledNull, stratify, stratum_sums
 from .pairs import GROUP_CELLS, pair_sums
 from .products import PANEL_GENES, GenePanel, make_panels
@@ -71,6 +72,7 @@ def cscore(
     settings: CscoreSettings,
     *,
     goi: Ints | None = None,
+    levels: Ints | None = None,
     n_threads: int = 1,
 ) -> Coexpression:
     """Estimate and test the co-expression of pairs of genes.
@@ -87,14 +89,17 @@ def cscore(
         The options.
     goi
         The positions of the genes that make the rows of the result. By default, all genes.
+    levels
+        A code per cell, such as its donor's. Each gene has its own mean in each. For the robust method only.
     n_threads
         Changes no result.
     """
-    design = make_design(depth, covariates, settings)
+    design = make_design(depth, covariates, settings, levels)
     fit = fit_genes(counts, design, n_threads)
+    fit, weights = (fit, fit.estimate_weights()) if levels is None else fit_levels(counts, design, fit)
     rows, order = (None, slice(None)) if goi is None else np.unique(goi, return_inverse=True)
     pairs = _Pairs(counts, design, fit, rows, n_threads)
-    covariance, test_stat = pairs.robust() if settings.method == "robust" else pairs.published()
+    covariance, test_stat = pairs.robust(weights) if settings.method == "robust" else pairs.published()
     est, clipped = pairs.correlation(covariance)
     test_stat[fit.singular[pairs.row_genes]] = test_stat[:, fit.singular] = np.nan
     pval = erfc(np.abs(test_stat) / np.sqrt(2))
@@ -123,12 +128,14 @@ def estimate_only(counts: CellBlocks, design: Design, n_threads: int) -> tuple[F
     return pairs.correlation(pairs.covariance())[0], ~(fit.gamma[0] > 0)
 
 
-def memory_needed(n_rows: int, n_genes: int, n_covariates: int, n_cells: int = 2**31, n_threads: int = 1) -> int:
+def memory_needed(
+    n_rows: int, n_genes: int, n_covariates: int, n_cells: int = 2**31, n_threads: int = 1, n_levels: int = 0
+) -> int:
     """Estimate the peak bytes of `cscore`: those of its largest stage, and of the counts if they are kept."""
     size, panel, is_square = n_covariates + 1, min(n_rows, PANEL_GENES), n_rows == n_genes
     # In floats for each gene.
     sums = size * (size + 3) // 2 * ((n_genes + panel) // 2 if is_square else n_rows)
-    strata = 16 * (MAX_STRATA if n_covariates else MAX_DEPTH_STRATA)
+    strata = 16 * (MAX_STRATA if n_covariates else MAX_DEPTH_STRATA) + (36 if n_covariates else 20) * n_levels
     groups = 3 * min(n_cells, GROUP_CELLS * (n_threads + (n_threads > 1))) if is_square else 8 * panel
     panels = (3 * size * size + 12) * min(n_rows, n_threads * panel)
     # The totals and one block's share of them; the regressions; the results and their adjustment.
@@ -163,11 +170,12 @@ class _Pairs:
 
         return self.covariance(), self._regress(self._sums(self.fit.published_test_weights()), statistic)[1]
 
-    def robust(self) -> tuple[Floats, Floats]:
+    def robust(self, weights: Weights) -> tuple[Floats, Floats]:
         """Return the covariances and their statistics under shuffling."""
         strata = stratify(self.design, self.fit)
-        *sums, powers, columns, products = self._sums(self.fit.estimate_weights(), strata.labels)
-        null = ShuffledNull(powers, columns, products, strata.classes, centred=self.design.adjusts("mean"))
+        *sums, powers, columns, products = self._sums(weights, strata.labels)
+        centred, levels = self.design.adjusts("mean"), self.design.levels is not None
+        null = ShuffledNull(powers, columns, products, strata.classes, centred=centred, levels=levels)
         covariance, test_stat = self._regress(sums, null.statistic)
         return covariance, test_stat
 

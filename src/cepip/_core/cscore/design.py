@@ -6,9 +6,32 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import AnalysisError
+from .blocks import membership
+from .jackknife import kept_variance
 from .settings import CscoreSettings
 
 _COLLINEAR = 1e-7
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The levels, such as donors, in which each gene has a mean of its own. All attributes are per cell."""
+
+    codes: Ints
+    share: Floats
+    """Of the level's depth."""
+    kept: Floats
+    """Of the cell's variance, about the level's fitted mean."""
+
+    @classmethod
+    def of(cls, codes: Ints, depth: Floats) -> "Levels":
+        """Renumber the levels that occur."""
+        codes = np.unique(codes, return_inverse=True)[1]
+        share = depth / np.bincount(codes, depth)[codes]
+        return cls(codes, share, kept_variance(share, np.bincount(codes, share**2)[codes]))
+
+    def __getitem__(self, cells: slice | Ints) -> "Levels":
+        return Levels(self.codes[cells], self.share[cells], self.kept[cells])
 
 
 @dataclass(frozen=True)
@@ -18,9 +41,11 @@ class Design:
     depth: Floats
     covariates: Floats
     settings: CscoreSettings
+    levels: Levels | None = None
 
     def __getitem__(self, cells: slice | Ints) -> "Design":
-        return replace(self, depth=self.depth[cells], covariates=self.covariates[cells])
+        levels = None if self.levels is None else self.levels[cells]
+        return replace(self, depth=self.depth[cells], covariates=self.covariates[cells], levels=levels)
 
     def adjusts(self, regression: str) -> bool:
         """Tell whether covariates enter the regression "mean", "var" or "covar"."""
@@ -39,19 +64,35 @@ class Design:
         return self.matrix("covar") / self.depth[:, None] ** 2
 
 
-def make_design(depth: Floats, covariates: Floats, settings: CscoreSettings) -> Design:
+def make_design(depth: Floats, covariates: Floats, settings: CscoreSettings, codes: Ints | None = None) -> Design:
     """Standardise the covariates, refusing those that cannot be fitted."""
     n_cells, n_covariates = covariates.shape
     if n_cells < n_covariates + 3:
         raise AnalysisError(f"CS-CORE cannot fit {n_cells} cells with {n_covariates} covariates. Use more cells.")
     if not np.isfinite(covariates).all():
         raise AnalysisError("A covariate has missing or infinite values. Fill them in, or leave those cells out.")
+    levels = None if codes is None else Levels.of(codes, depth)
+    if levels is not None:
+        if n_cells - (n_levels := levels.codes.max() + 1) < n_covariates + 2:
+            raise AnalysisError(
+                f"CS-CORE cannot fit {n_cells} cells with a mean for each of {n_levels} donors or batches. "
+                "Use a coarser grouping."
+            )
+        covariates = centre_within(covariates, depth, levels.codes)
     redundant = np.setdiff1d(np.arange(n_covariates), independent_columns(covariates))
     if len(redundant):
         raise AnalysisError(
             f"Covariate column {redundant[0]} is constant, or collinear with the earlier ones. Leave it out."
         )
-    return Design(depth, (covariates - covariates.mean(axis=0)) / covariates.std(axis=0, ddof=1), settings)
+    return Design(depth, (covariates - covariates.mean(axis=0)) / covariates.std(axis=0, ddof=1), settings, levels)
+
+
+def centre_within(covariates: Floats, depth: Floats, codes: Ints) -> Floats:
+    """Take off each level's mean, weighted by depth. A column that only differs between levels becomes exactly 0."""
+    levels = Levels.of(codes, depth)
+    means = membership(levels.codes, levels.codes.max() + 1) @ (levels.share[:, None] * covariates)
+    centred = covariates - means[levels.codes]
+    return centred * (np.linalg.norm(centred, axis=0) > _COLLINEAR * np.linalg.norm(covariates, axis=0))
 
 
 def independent_columns(covariates: Floats) -> list[int]:

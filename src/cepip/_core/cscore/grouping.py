@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats, Ints
+from .jackknife import unit_members
 
 
 def equal_groups(features: Floats, max_size: int) -> list[Ints]:
@@ -29,7 +30,7 @@ def tight_groups(features: Floats, labels: Ints, max_groups: int) -> Ints:
         return len(cells) * features[cells].var(axis=0)
 
     labels = labels.copy()
-    groups = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    groups = unit_members(labels)
     squares = np.zeros((max_groups, features.shape[1]))
     squares[: len(groups)] = [scatter(cells) for cells in groups]
     for new in range(len(groups), max_groups):

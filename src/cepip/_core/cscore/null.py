@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
 from ..jit import kernel
+from .blocks import membership
 from .design import Design, column_products, unpack
 from .genes import GeneFit
 from .grouping import tight_groups
@@ -41,15 +42,17 @@ class Strata:
 
 
 def stratify(design: Design, fit: GeneFit) -> Strata:
-    """Group the cells by the covariates' effects on the genes, and then by depth."""
+    """Group the cells by their levels, by the covariates' effects on the genes, and then by depth."""
     n_cells = len(design.depth)
     slopes = [coefficients[1:] for coefficients in (fit.beta, fit.gamma) if len(coefficients) > 1]
     n_strata = min(1 + n_cells // _CELLS_PER_STRATUM, MAX_STRATA if slopes else MAX_DEPTH_STRATA)
-    cell_classes: Ints = np.zeros(n_cells, np.intp)
+    cell_classes: Ints = np.zeros(n_cells, np.intp) if design.levels is None else design.levels.codes
+    # With covariates each level gets room for two classes, since their effects may differ between levels.
+    n_more = int(cell_classes.max()) * (2 if slopes else 1)
     if slopes:
         axes = _principal_effects(design.covariates, np.hstack(slopes))
-        cell_classes = tight_groups(axes, cell_classes, 1 + n_strata // _STRATA_PER_CLASS)
-    labels = tight_groups(np.log(design.depth)[:, None], cell_classes, n_strata)
+        cell_classes = tight_groups(axes, cell_classes, n_more + 1 + n_strata // _STRATA_PER_CLASS)
+    labels = tight_groups(np.log(design.depth)[:, None], cell_classes, n_more + n_strata)
     return Strata(labels, cell_classes[np.unique(labels, return_index=True)[1]])
 
 
@@ -64,9 +67,9 @@ def _principal_effects(covariates: Floats, slopes: Floats) -> Floats:
 def stratum_sums(block: csr_array, design: Design, weights: Weights, labels: Ints, n_strata: int) -> list[Floats]:
     """Sum, in each stratum, the powers of the weighted depths and residuals, the design, and its products."""
     powers = np.zeros((n_strata, 5, block.shape[1]))
-    for cells, u, e in weights.tiles(block, design.matrix("mean")):
+    for cells, u, e in weights.tiles(block, design):
         _add_powers(u, e, np.array(design.depth[cells]), np.array(labels[cells]), powers)
-    members = csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (n_strata, len(labels)))
+    members = membership(labels, n_strata)
     matrix = design.pair_matrix()
     return [powers, members @ matrix, members @ column_products(matrix)]
 
@@ -90,32 +93,36 @@ class ShuffledNull:
     """The distribution of the estimates under shuffling, from the totals of `stratum_sums`.
 
     If `centred`, each gene has its own level in each class, so that a curved effect of a covariate, which the fitted
-    mean misses, does not pass for co-expression.
+    mean misses, does not pass for co-expression. With `levels`, the residuals are about a mean of each level already.
     """
 
-    def __init__(self, powers: Floats, columns: Floats, products: Floats, classes: Ints, *, centred: bool) -> None:
+    def __init__(
+        self, powers: Floats, columns: Floats, products: Floats, classes: Ints, *, centred: bool, levels: bool
+    ) -> None:
         n = columns[:, :1]
         exposure, exposure_squared, first, second, third = powers.swapaxes(0, 1) / n
-        mean = np.zeros_like(first)
-        if centred:
-            class_sum = (classes[:, None] == classes) * n.T
-            mean = exposure * (class_sum @ first) / (class_sum @ exposure)
-            class_size = class_sum.sum(axis=1, keepdims=True)
+        members = membership(classes, classes.max() + 1)
+        class_size = (members @ n)[classes]
+        mean = exposure * ((members @ (n * first)) / (members @ (n * exposure)))[classes] if centred else 0.0
+        if centred or levels:
             products = products * class_size / np.maximum(class_size - 1, 1)
+        # Centring shrinks third moments too, which matters in classes as small as a donor can be.
+        cubes = n * class_size**2 / np.maximum((class_size - 1) * (class_size - 2), 1) if levels else n
         variance = np.maximum(second - mean * (2 * first - mean), 0)
         # Within a stratum two genes' moments still rise together with depth, each as its weighted depth does.
         slope = np.sqrt(np.maximum(exposure_squared / exposure**2 - 1, 0))
         # The weights expect a variance equal to the exposure; this is how much of it each gene shows.
         self._dispersion = np.minimum((n * variance).sum(axis=0) / (n * exposure).sum(axis=0), 1)
+        self._mean = Dense(np.vstack([mean, mean * slope]), np.vstack([columns, columns])) if centred else None
         self._terms = (
-            Dense(np.vstack([mean, mean * slope]), np.vstack([columns, columns])),
             Dense(np.vstack([variance, variance * slope]), np.vstack([products, products])),
-            Dense(third - mean * (3 * second - mean * (3 * first - mean)), n),
+            Dense(third - mean * (3 * second - mean * (3 * first - mean)), cubes),
         )
 
     def statistic(self, panel: GenePanel, contrast: Floats, right: Floats) -> Floats:
         """Turn the estimates, `contrast · right`, into standard normal deviates."""
-        mean, variance, third = (term.product(panel) for term in self._terms)
+        mean = 0 if self._mean is None else self._mean.product(panel)
+        variance, third = (term.product(panel) for term in self._terms)
         deviation = np.einsum("a...,a...->...", contrast, right - mean)
         spread = np.einsum("a...,ab...,b...->...", contrast, unpack(variance), contrast)
         # Genes with a handful of counts may share no stratum, which would leave next to no variance.

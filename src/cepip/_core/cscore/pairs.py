@@ -44,7 +44,7 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
         make = _compressed_terms if design.adjusts("mean") else _interpolated_terms
         parts = thread_map(lambda rows: make(block[rows], design[rows], weights), _similar_cells(design), n_threads)
     else:
-        tiles = weights.tiles(block, design.matrix("mean"), min_cells=max(32, 4 * shapes[0][1]))
+        tiles = weights.tiles(block, design, min_cells=max(32, 4 * shapes[0][1]))
         parts = ((Dense(u, products[rows]), Dense(e, matrix[rows])) for rows, u, e in tiles)
     with cancelling(parts):
         for terms in parts:
@@ -56,7 +56,8 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
 def _factors(design: Design) -> tuple[Floats, Floats]:
     """Return the diagonals for E and for U, allowing for the factor of depth in each of those."""
     matrix = design.pair_matrix()
-    return matrix, column_products(matrix * design.depth[:, None])
+    products = column_products(matrix * design.depth[:, None])
+    return matrix, products if design.levels is None else products * design.levels.kept[:, None]
 
 
 def _similar_cells(design: Design) -> list[Ints]:
@@ -75,7 +76,7 @@ def _compressed_terms(block: csr_array, design: Design, weights: Weights) -> _Te
     factored = compress(u, max_rank)
     left = LowRank(*factored, products) if factored else Dense(u, products)
     m *= u
-    factored = compress(m, max_rank) if factored and _is_sparse(block) else None
+    factored = compress(m, max_rank) if factored and _stays_sparse(block, design) else None
     del u, m
     return left, _residual_term(block, design, weights, factored)
 
@@ -90,22 +91,23 @@ def _interpolated_terms(block: csr_array, design: Design, weights: Weights) -> _
     at_nodes = weights.evaluate(node_depths(label))[0]
     at_nodes[:, exact] = 0
     loadings = np.vstack([at_nodes, exact[:, None] == np.arange(block.shape[1])])
-    factored = (depth * basis, loadings * weights.beta) if _is_sparse(block) else None
+    factored = (depth * basis, loadings * weights.beta) if _stays_sparse(block, design) else None
     return LowRank(basis, loadings, _factors(design)[1]), _residual_term(block, design, weights, factored)
 
 
 def _residual_term(
     block: csr_array, design: Design, weights: Weights, weighted_means: tuple[Floats, Floats] | None
 ) -> Dense | SparsePlusLowRank:
-    mean_design = design.matrix("mean")
     if weighted_means is None:
-        [(_, _, residuals)] = weights.tiles(block, mean_design, min_cells=block.shape[0])
+        [(_, _, residuals)] = weights.tiles(block, design, min_cells=block.shape[0])
         return Dense(residuals, design.pair_matrix())
     # The weighted counts lack the factor of depth, so it leaves the weighted means and the diagonal too.
     basis, loadings = weighted_means
     depth = design.depth[:, None]
-    return SparsePlusLowRank(weights.times_counts(block, mean_design), -basis / depth, loadings, design.matrix("covar"))
+    weighted_counts = weights.times_counts(block, design.matrix("mean"))
+    return SparsePlusLowRank(weighted_counts, -basis / depth, loadings, design.matrix("covar"))
 
 
-def _is_sparse(block: csr_array) -> bool:
-    return block.nnz < _MAX_DENSITY * block.shape[0] * block.shape[1]
+def _stays_sparse(block: csr_array, design: Design) -> bool:
+    """Tell whether E is sparse plus low rank. The means of many levels are not of low rank."""
+    return design.levels is None and block.nnz < _MAX_DENSITY * block.shape[0] * block.shape[1]

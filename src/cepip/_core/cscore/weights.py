@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from ..arrays import Floats, Ints
 from ..jit import vector_kernel
 from .blocks import spans
+from .design import Design
 
 _TILE_ENTRIES = 2**15
 _MIN_TILE_CELLS = 8
@@ -35,6 +36,8 @@ class Weights:
         Whether the denominator is squared.
     guarded
         Whether a denominator that is not positive becomes 1.
+    scales
+        Levels × genes: what each of the design's levels multiplies m by, in the residuals of `tiles`.
     """
 
     beta: Floats
@@ -43,10 +46,14 @@ class Weights:
     by_mean: float = 0.0
     squared: bool = False
     guarded: bool = True
+    scales: Floats | None = None
 
     def take_genes(self, genes: Ints) -> "Weights":
         """Keep these genes, in this order."""
-        return replace(self, beta=self.beta[:, genes], floor=self.floor[genes], by_depth=self.by_depth[genes])
+        scales = None if self.scales is None else self.scales.take(genes, axis=1)
+        return replace(
+            self, beta=self.beta[:, genes], floor=self.floor[genes], by_depth=self.by_depth[genes], scales=scales
+        )
 
     def evaluate(self, design: Floats) -> Floats:
         """Return s·u and m, each cells × genes."""
@@ -54,21 +61,23 @@ class Weights:
         _evaluate(np.ascontiguousarray(design), *self._arguments(), *out)
         return out
 
-    def tiles(self, block: csr_array, design: Floats, min_cells: int = 0) -> Iterator[tuple[slice, Floats, Floats]]:
+    def tiles(self, block: csr_array, design: Design, min_cells: int = 0) -> Iterator[tuple[slice, Floats, Floats]]:
         """Yield some cells, their s·u and their s·u·(x − m), in cache-sized arrays that the next tile overwrites."""
         n_cells = max(min_cells, _MIN_TILE_CELLS, _TILE_ENTRIES // block.shape[1])
-        design, arguments = np.ascontiguousarray(design), self._arguments()
-        starts, genes, counts = _plain_arrays(block)
+        matrix, arguments = np.ascontiguousarray(design.matrix("mean")), self._arguments()
+        starts, genes, counts = plain_arrays(block)
         buffer = np.empty((2, min(n_cells, block.shape[0]), block.shape[1]))
         for cells in spans(block.shape[0], n_cells):
             weights, values = buffer[:, : cells.stop - cells.start]
-            _evaluate(design[cells], *arguments, weights, values)
+            _evaluate(matrix[cells], *arguments, weights, values)
+            if self.scales is not None and design.levels is not None:
+                _scale(np.array(design.levels.codes[cells]), self.scales, values)
             _weigh_residuals(starts[cells.start :], genes, counts, weights, values)
             yield cells, weights, values
 
     def times_counts(self, block: csr_array, design: Floats, *, excess: bool = False) -> csr_array:
         """Return u·x; or, for the `excess` variance (x − m)² − m, u times what x adds to it."""
-        starts, genes, values = _plain_arrays(block)
+        starts, genes, values = plain_arrays(block)
         _weigh_counts(starts, genes, values, excess, np.ascontiguousarray(design), *self._arguments())
         return csr_array((values, block.indices, block.indptr), block.shape)
 
@@ -88,7 +97,7 @@ class Weights:
         return np.ascontiguousarray(self.beta), self.floor, self.by_depth, form
 
 
-def _plain_arrays(block: csr_array) -> tuple[Ints, Ints, Floats]:
+def plain_arrays(block: csr_array) -> tuple[Ints, Ints, Floats]:
     """Copy to fixed types, so that kernels compile once; unsigned, so that they skip the check for negative indices."""
     return block.indptr.astype(np.uint64), block.indices.astype(np.uint32), block.data.astype(float)
 
@@ -124,6 +133,14 @@ def _evaluate(
                 mean[j] += value * slope[j]
         for j in range(len(mean)):
             weight[j] = depth * _weight(mean[j], depth, floor[j], by_depth[j], form)
+
+
+@vector_kernel
+def _scale(codes: Ints, scales: Floats, means: Floats) -> None:
+    for i in range(len(means)):
+        mean, scale = means[i], scales[codes[i]]
+        for j in range(len(mean)):
+            mean[j] *= scale[j]
 
 
 @vector_kernel
