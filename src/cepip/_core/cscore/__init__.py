@@ -2,7 +2,19 @@
 
 from .blocks import CellBlocks
 from .coexpression import Coexpression, cscore, memory_needed
+from .contrast import Contrast, contrast, contrast_bytes
 from .differential import Differential, diff_cscore
 from .settings import CscoreSettings
 
-__all__ = ["CellBlocks", "Coexpression", "CscoreSettings", "Differential", "cscore", "diff_cscore", "memory_needed"]
+__all__ = [
+    "CellBlocks",
+    "Coexpression",
+    "Contrast",
+    "CscoreSettings",
+    "Differential",
+    "contrast",
+    "contrast_bytes",
+    "cscore",
+    "diff_cscore",
+    "memory_needed",
+]

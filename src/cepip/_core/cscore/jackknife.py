@@ -11,9 +11,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
-from .blocks import spans
+from .blocks import add_up, spans
+from .lowrank import compress
 
 _TILE_CELLS = 1024
+_MIN_GENES_TO_COMPRESS = 512
 
 
 @dataclass(frozen=True)
@@ -61,22 +63,32 @@ def sums_by_unit(counts: Floats, depth: Floats, unit: Ints, n_units: int = 0) ->
     return Sums(np.stack([part.products for part in parts]), np.stack([part.weights for part in parts]))
 
 
-def unit_sums(counts: csr_array, depth: Floats, dispersion: float) -> Sums:
-    """Return the sums of one unit's cells × genes."""
+def unit_sums(
+    counts: csr_array, depth: Floats, dispersion: float, effects: tuple[Floats, Floats] | None = None
+) -> Sums:
+    """Return the sums of one unit's cells × genes.
+
+    `effects` are cells × covariates, centred in the unit, and the covariates × genes relative slopes of the means.
+    """
     n_cells, n_genes = counts.shape
-    products, weights = np.zeros((2, n_genes, n_genes))
     if n_cells < 2:
-        return Sums(products, weights)
+        return Sums(np.zeros((n_genes, n_genes)), np.zeros((n_genes, n_genes)))
     totals, share = counts.sum(axis=0, dtype=float), depth / depth.sum()
-    kept, noise = np.sqrt(kept_variance(share, share @ share)), np.zeros(n_genes)
-    for cells in spans(n_cells, _TILE_CELLS):
+    kept = np.sqrt(kept_variance(share, share @ share))
+
+    def of_tile(cells: slice) -> list[Floats]:
         x, p = counts[cells].toarray(), share[cells, None]
         mean = p * totals
+        if effects is not None:
+            mean *= np.maximum(1 + effects[0][cells] @ effects[1], 0)
         damping = 1 / (1 + dispersion * mean)
         a, b = damping * (x - mean), damping * mean * kept[cells, None]
-        products += a.T @ a
-        weights += b.T @ b
-        noise += (damping * damping * (x * (1 - 2 * p) + mean * p)).sum(axis=0)
+        # Without covariates B is a smooth function of depth, and so of low rank.
+        factored = compress(b, len(b) // 4) if effects is None and n_genes >= _MIN_GENES_TO_COMPRESS else None
+        weights = b.T @ b if factored is None else factored[1].T.copy() @ factored[1]
+        return [a.T @ a, weights, (damping * damping * (x * (1 - 2 * p) + mean * p)).sum(axis=0)]
+
+    products, weights, noise = add_up(map(of_tile, spans(n_cells, _TILE_CELLS)))
     # Given T, counts are multinomial: r² less this noise is unbiased, and grows as T(T − 1), not as T².
     diagonal = np.diag_indices(n_genes)
     products[diagonal] = np.where(totals > 1, products[diagonal] - noise, 0)

@@ -10,6 +10,7 @@ from ..limits import check_count
 Regression = Literal["mean", "var", "covar"]
 CovariateLevel = Literal["z", "x"]
 Method = Literal["robust", "published"]
+Test = Literal["jackknife", "permutation"]
 Convergence = Literal["max", "q95"]
 
 
