@@ -12,15 +12,17 @@ from .._core.blocks.matrix import PANEL_ENTRIES, Matrix
 from .._core.blocks.scale import COUNTS
 from .._core.blocks.totals import gene_totals
 from .._core.covariates import Standardised
+from .._core.cscore.design import centre_within, independent_columns
 from .._core.errors import AnalysisError, CepipWarning, ConvergenceWarning, check_number, listing
 from .._core.memory import check_fits, free_bytes
 from .._read.depth import depth_of_counts
 from .._read.expression import Expression
 from .._read.kind import check_finite, check_kind
-from .._read.population import read_covariates
+from .._read.population import read_covariates, read_factors
 from .messages import logger
 
 _MIN_CELLS = 20
+_MAX_INDICATORS = 10  # the cost of indicators grows with their square
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,30 @@ class CountSource:
         """The arguments that chose them."""
         return {"covariates": self.covariates, "depth_key": self.depth_key} | self.expression.params
 
-    def read(self, cells: Ints) -> "Counts":
-        """Read the depth and the covariates of those cells that have a depth."""
+    def read(self, cells: Ints, donors: Ints | None = None, *, absorb: bool = True) -> "Counts":
+        """Read the depth and the covariates of those cells that have a depth.
+
+        Genes get their own mean in each of the cells' `donors` and, if `absorb`, each level of a covariate of many.
+        """
         adata, depth = self.expression.adata, depth_of_counts(self.expression, cells, self.depth_key)
         empty = adata.obs_names[cells[depth == 0]]
         message = f"{empty.size:,} cells of zero depth are left out: {listing(empty, 3)}."
         warnings = () if depth.all() else (CepipWarning(message),)
+        groupings = [] if donors is None else [donors[depth > 0]]
         cells, depth = cells[depth > 0], depth[depth > 0]
         if cells.size < _MIN_CELLS:
             raise AnalysisError(f"There are {cells.size} cells with counts, and CS-CORE needs {_MIN_CELLS}.")
-        covariates = read_covariates(adata, self.covariates, cells).standardised()
+        factors = read_factors(adata, self.covariates, cells, _MAX_INDICATORS) if absorb else {}
+        others = [name for name in self.covariates if name not in factors]
+        covariates, levels = read_covariates(adata, others, cells).standardised(), None
+        for codes in (*groupings, *factors.values()):
+            levels = np.unique(
+                codes if levels is None else levels * (int(codes.max()) + 1) + codes, return_inverse=True
+            )[1]
+        if levels is not None:
+            covariates = varying_within(covariates, depth, levels)
         is_checked = self.depth_key is None and not self.expression.cell_totals(cells).scale.n_not_finite
-        return Counts(self.expression, cells, depth, covariates, warnings, is_checked)
+        return Counts(self.expression, cells, depth, covariates, warnings, is_checked, levels)
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,8 @@ class Counts:
     warnings: tuple[Warning, ...]
     is_checked: bool = False
     """Whether every gene's values have been seen to be counts."""
+    levels: Ints | None = None
+    """Codes of the cells that share a mean."""
 
     def matrix(self, genes: Ints) -> Matrix:
         """Return the counts of some genes, given by rising position, ready for many passes."""
@@ -91,23 +107,44 @@ class Counts:
         rows = None if gois is None else np.searchsorted(genes, gois)
         n_threads = self.expression.n_threads
         return core.cscore(
-            self.matrix(genes), self.depth, self.covariates.columns, settings, goi=rows, n_threads=n_threads
+            self.matrix(genes),
+            self.depth,
+            self.covariates.columns,
+            settings,
+            goi=rows,
+            levels=self.levels,
+            n_threads=n_threads,
         )
 
     def check_size(self, n_rows: int, n_genes: int, n_kept: int) -> None:
         """Refuse work on these cells that cannot fit, beside `n_kept` results that take no memory yet."""
-        check_size(n_rows, n_genes, len(self.covariates.terms), n_kept, self.cells.size, self.expression.n_threads)
+        n_levels, n_threads = 0 if self.levels is None else int(self.levels.max()) + 1, self.expression.n_threads
+        check_size(n_rows, n_genes, len(self.covariates.terms), n_kept, self.cells.size, n_threads, n_levels)
 
     def checked(self) -> "Counts":
         """Note that the values have been checked elsewhere."""
         return replace(self, is_checked=True)
 
 
+def varying_within(covariates: Standardised, depth: Floats, levels: Ints) -> Standardised:
+    """Drop the terms that a mean for each level already accounts for."""
+    kept = independent_columns(centre_within(covariates.columns, depth, levels))
+    return Standardised(covariates.columns[:, kept], covariates.scales[kept], [covariates.terms[at] for at in kept])
+
+
 def check_size(
-    n_rows: int, n_genes: int, n_covariates: int = 0, n_kept: int = 1, n_cells: int = 0, n_threads: int = 1
+    n_rows: int,
+    n_genes: int,
+    n_covariates: int = 0,
+    n_kept: int = 1,
+    n_cells: int = 0,
+    n_threads: int = 1,
+    n_levels: int = 0,
 ) -> None:
     """Refuse a result that cannot fit. `n_kept` results are held at once."""
-    needed = core.memory_needed(n_rows, n_genes, n_covariates, n_cells, n_threads) + 33 * n_rows * n_genes * n_kept
+    needed = (
+        core.memory_needed(n_rows, n_genes, n_covariates, n_cells, n_threads, n_levels) + 33 * n_rows * n_genes * n_kept
+    )
     check_fits(needed, f"CS-CORE of {n_rows:,} × {n_genes:,} genes", "Choose fewer `genes`, or a few as `goi`.")
 
 

@@ -1,7 +1,7 @@
 """CS-CORE for each subset, and its difference between two groups."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from anndata import AnnData
 
 from .._core import cscore as core
 from .._core.arrays import Array, Bools, Ints
+from .._core.cscore.settings import Test
 from .._core.errors import CepipWarning, InputError, arg, listing
 from .._core.limits import check_count
+from .._core.memory import check_fits
 from .._core.tables import Table, stack
 from .._read.expression import Expression
 from .._read.frames import as_names, column, texts
@@ -19,11 +21,12 @@ from .._read.population import WHOLE, Population, read_labels
 from .._store.entry import Done
 from .._store.schema import Result, stored_in
 from .._store.write import Target
-from .counts import Counts, CountSource, all_genes, check_size, convergence_warnings, top_genes
+from .counts import Counts, CountSource, all_genes, check_size, convergence_warnings, top_genes, varying_within
 from .subsets import for_each, store
 
 _OF_A_PERSON = {"sex", "gender", "sex_ontology_term_id", "self_reported_ethnicity", "ethnicity"}
 _MATRICES = ("est", "test_stat", "pval", "pval_adj", "clipped")
+_DIFFERENCES = ("delta", "est_first", "est_second", "pval", "pval_adj")
 _FLAGS = {
     "all_zero": "have no counts, and are left out",
     "invalid_variance": "vary no more than counting noise, so their estimates are 0",
@@ -59,6 +62,11 @@ class Differences(Result):
     n_genes: int = stored_in("summary")
     paired: bool = stored_in("summary")
     n_permutations: int = stored_in("summary")
+    """0 for the jackknife."""
+    n_donors_first: int = stored_in("summary")
+    n_donors_second: int = stored_in("summary")
+    n_donors_both: int = stored_in("summary")
+    n_pairs_tested: int = stored_in("summary")
     genes: Table = stored_in("tables")
 
     def describe(self, goi: str) -> str:
@@ -76,7 +84,9 @@ def run_cscore(
     n_genes: int,
 ) -> AnnData | None:
     """Estimate all pairs of some genes, or those of some GOIs, in every subset."""
-    expression = source.expression
+    expression, is_robust = source.expression, settings.method == "robust"
+    if population.donor_key is not None and not is_robust:
+        raise InputError("The published method has no `donor_key`. Name the donors among its `covariates`.")
     gois = None if goi is None else _locate(expression, goi, "goi", at_least=1)
     if gois is None:
         listed = _choose_genes(expression, population.cells, genes, n_genes)
@@ -95,10 +105,9 @@ def run_cscore(
     matrices = {name: np.zeros(shape, bool) if name == "clipped" else np.full(shape, np.nan) for name in _MATRICES}
 
     def estimate(subset: str) -> Coexpressed:
-        counts, place = (
-            source.read(population.cells[population.subsets[subset]]),
-            list(population.subsets).index(subset),
-        )
+        at, place = population.subsets[subset], list(population.subsets).index(subset)
+        absorb = is_robust and "mean" in settings.adjust
+        counts = source.read(population.cells[at], population.donors_at(at), absorb=absorb)
         result = counts.cscore(ordered, gois, settings)
         for name, matrix in matrices.items():
             matrix[place] = _as_listed(getattr(result, name), columns, square=gois is None)
@@ -123,55 +132,130 @@ def run_diff_cscore(
     genes: Sequence[str] | None,
     n_genes: int,
     groups: Sequence[object] | None,
-    n_permutations: int,
+    test: Test | None,
+    n_permutations: int | None,
     seed: int,
 ) -> AnnData | None:
     """Compare two levels of the population's `groupby`."""
-    check_count("n_permutations", n_permutations, 1)
+    n_permutations = _count_permutations(test, n_permutations, settings)
     expression, groupby = source.expression, population.groupby
     if groupby is None or population.donor_codes is None:
-        raise InputError("The test permutes donors between two groups. Pass `groupby` and `donor_key`.")
+        raise InputError("The test compares the donors of two groups. Pass `groupby` and `donor_key`.")
     levels = texts(
         sorted(read_labels(target.adata, groupby, population.cells, "groupby")[1]) if groups is None else groups
     )
     if len(levels) != 2 or len(set(levels) & set(population.subsets)) != 2:
         raise InputError(f"Name two levels of {groupby!r} as `groups`. It has {listing(population.subsets)}.")
     first, second = (population.cells[population.subsets[level]] for level in levels)
-    counts = source.read(np.union1d(first, second))
+    counts = source.read(np.union1d(first, second), absorb=False)
     _check_same_people(target.adata, population, np.isin(population.cells, first), np.isin(population.cells, second))
     listed = _choose_genes(expression, counts.cells, genes, n_genes)
-    counts.check_size(listed.size, listed.size, n_kept=1)
     ordered = np.sort(listed)
-    result = core.diff_cscore(
-        counts.matrix(ordered),
-        counts.depth,
-        counts.covariates.columns,
-        np.isin(counts.cells, second),
-        population.donor_codes[np.searchsorted(population.cells, counts.cells)],
-        settings,
-        n_permutations=n_permutations,
-        rng=np.random.default_rng(seed),
-        n_threads=expression.n_threads,
-    )
-    columns, warnings = np.searchsorted(ordered, listed), counts.warnings
-    if result.n_permutations < n_permutations and (least := 2 / (result.n_permutations + 1)) > 0.05:
-        message = f"The donors allow only {result.n_permutations} permutations, so no p can be below {least:.2f}."
-        warnings += (CepipWarning(message),)
+    columns, names = np.searchsorted(ordered, listed), expression.labels.to_numpy()
+    in_second = np.isin(counts.cells, second)
+    donor = population.donor_codes[np.searchsorted(population.cells, counts.cells)]
+    if n_permutations:
+        tested = _permute(counts, ordered, in_second, donor, settings, n_permutations=n_permutations, seed=seed)
+    else:
+        tested = _jackknife(counts, ordered, in_second, donor)
+    n_first, n_second, n_both = (*tested.has_cells.sum(axis=1), tested.has_cells.all(axis=0).sum())
     found = Differences(
         first=levels[0],
         second=levels[1],
         n_cells=counts.cells.size,
         n_genes=listed.size,
-        paired=result.paired,
-        n_permutations=result.n_permutations,
-        genes={"gene": expression.labels[listed].to_numpy(), "flagged": result.flagged[columns]},
-        warnings=warnings,
+        paired=bool(n_first == n_second == n_both),
+        n_permutations=tested.n_permutations,
+        n_donors_first=n_first,
+        n_donors_second=n_second,
+        n_donors_both=n_both,
+        n_pairs_tested=int(np.isfinite(tested.matrices["pval"]).sum()) // 2,
+        genes={"gene": names[listed], "flagged": tested.flagged[columns]},
+        warnings=counts.warnings + tested.warnings,
     )
     params = source.params | asdict(settings) | population.params | {"groups": levels, "seed": seed}
-    names = ("delta", "est_first", "est_second", "pval", "pval_adj")
-    matrices = {name: _as_listed(getattr(result, name), columns, square=True)[None] for name in names}
+    params |= {"test": "permutation" if n_permutations else "jackknife"}
+    matrices = {name: _as_listed(matrix, columns, square=True)[None] for name, matrix in tested.matrices.items()}
     done = Done("diff_cscore", params, {WHOLE: found})
     return store(target, [done], population=population, matrices=_gene_matrices(expression, listed, listed, matrices))
+
+
+@dataclass(frozen=True)
+class _Tested:
+    """What either test of a difference gives, with the genes in stored order."""
+
+    matrices: dict[str, Array]
+    flagged: Bools
+    has_cells: Bools
+    """Groups × donors."""
+    warnings: tuple[Warning, ...]
+    n_permutations: int = 0
+
+
+def _count_permutations(test: Test | None, n_permutations: int | None, settings: core.CscoreSettings) -> int:
+    """Return how many to draw, or 0 for the jackknife, which refuses the arguments that it would ignore."""
+    if test == "permutation" or (test is None and n_permutations is not None):
+        n_permutations = 100 if n_permutations is None else n_permutations
+        check_count("n_permutations", n_permutations, 1)
+        return n_permutations
+    unused = [field.name for field in fields(settings) if getattr(settings, field.name) != field.default]
+    if unused := unused + ["n_permutations"] * (n_permutations is not None):
+        raise InputError(
+            f"The jackknife has no use for {listing(unused)}. Leave that out, or pass {arg('test', 'permutation')}."
+        )
+    return 0
+
+
+def _permute(
+    counts: Counts,
+    genes: Ints,
+    in_second: Bools,
+    donor: Ints,
+    settings: core.CscoreSettings,
+    *,
+    n_permutations: int,
+    seed: int,
+) -> _Tested:
+    counts.check_size(genes.size, genes.size, n_kept=1)
+    result = core.diff_cscore(
+        counts.matrix(genes),
+        counts.depth,
+        counts.covariates.columns,
+        in_second,
+        donor,
+        settings,
+        n_permutations=n_permutations,
+        rng=np.random.default_rng(seed),
+        n_threads=counts.expression.n_threads,
+    )
+    warnings: tuple[Warning, ...] = ()
+    if result.n_permutations < n_permutations and (least := 2 / (result.n_permutations + 1)) > 0.05:
+        message = f"The donors allow only {result.n_permutations} permutations, so no p can be below {least:.2f}."
+        warnings += (CepipWarning(message),)
+    has_cells = np.stack([np.bincount(donor, cells) > 0 for cells in (~in_second, in_second)])
+    matrices = {name: getattr(result, name) for name in _DIFFERENCES}
+    return _Tested(matrices, result.flagged, has_cells, warnings, result.n_permutations)
+
+
+def _jackknife(counts: Counts, genes: Ints, in_second: Bools, donor: Ints) -> _Tested:
+    n_threads, covariates = counts.expression.n_threads, counts.covariates
+    needed = core.contrast_bytes(genes.size, counts.cells.size, n_threads)
+    check_fits(needed, f"The jackknife of {genes.size:,} genes", "Choose fewer `genes`.")
+    varying = varying_within(covariates, counts.depth, 2 * donor.astype(np.int64) + in_second)
+    result = core.contrast(counts.matrix(genes), counts.depth, varying.columns, in_second, donor, n_threads=n_threads)
+    flagged, messages = result.undefined.any(axis=0), []
+    if idle := sorted({term.column for term in covariates.terms} - {term.column for term in varying.terms}):
+        messages.append(
+            f"The covariates {listing(idle)} change nothing: each donor has its own means already, and the jackknife "
+            "does not adjust co-expression for a donor's traits."
+        )
+    if flagged.any():
+        messages.append(
+            f"{flagged.sum()} of {genes.size} genes vary no more than counting noise within the donors of a group, so "
+            f"their pairs are not tested: {listing(counts.expression.labels[genes[flagged]], 3)}."
+        )
+    matrices = {name: getattr(result, name) for name in (*_DIFFERENCES, "ci_low", "ci_high", "test_stat", "clipped")}
+    return _Tested(matrices, flagged, result.has_cells, tuple(map(CepipWarning, messages)))
 
 
 def _check_same_people(adata: AnnData, population: Population, first: Bools, second: Bools) -> None:

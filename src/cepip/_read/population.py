@@ -157,6 +157,18 @@ def read_covariates(
     return covariates
 
 
+def read_factors(adata: AnnData, names: Sequence[str], cells: Ints, more_than: int) -> dict[str, Ints]:
+    """Return the codes of the categorical covariates that have more than so many levels in the given cells."""
+    factors = {}
+    for name in names:
+        values = column(adata.obs, name, "covariates")
+        if not is_numeric(values) or _are_codes(values):
+            codes, levels = read_labels(adata, name, cells, "covariates")
+            if more_than < len(levels) <= max(_MAX_LEVELS, cells.size / 10):  # beyond, numbers as text, or ids
+                factors[name] = codes
+    return factors
+
+
 def _are_codes(values: pd.Series) -> bool:
     """Whether integers count a few levels from 0 or 1. Categories fit a quantity too; no line fits codes."""
     if (

@@ -12,7 +12,7 @@ from .._store.stored import Stored, open_result
 
 __all__ = ["cscore", "cscore_genes", "cscore_pairs", "diff_cscore"]
 
-_VALUES = ("est", "delta", "est_first", "est_second", "test_stat", "pval", "pval_adj", "clipped")
+_VALUES = ("est", "delta", "est_first", "est_second", "ci_low", "ci_high", "test_stat", "pval", "pval_adj", "clipped")
 
 
 @documented(value='`"est"`, `"test_stat"`, `"pval"`, `"pval_adj"`, or `"clipped"` for the estimates cut back to ±1.')
@@ -41,11 +41,14 @@ def cscore(
 
 
 @documented(
-    value='`"delta"` (the second group less the first), `"est_first"`, `"est_second"`, `"pval"` or `"pval_adj"`.'
+    value='`"delta"` (the second group less the first), `"est_first"`, `"est_second"`, `"pval"` or `"pval_adj"`; '
+    'from the jackknife, also `"ci_low"` and `"ci_high"` (95%), `"test_stat"` and `"clipped"`.'
 )
 def diff_cscore(
     adata: AnnData,
-    value: Literal["delta", "est_first", "est_second", "pval", "pval_adj"] = "delta",
+    value: Literal[
+        "delta", "est_first", "est_second", "ci_low", "ci_high", "test_stat", "pval", "pval_adj", "clipped"
+    ] = "delta",
     *,
     key: str = "diff_cscore",
 ) -> pd.DataFrame:
@@ -97,7 +100,7 @@ def cscore_pairs(adata: AnnData, *, key: str = "cscore", subset: object | None =
 
     Returns
     -------
-    `subset`, `gene_1`, `gene_2`, and a column for each matrix.
+    `subset`, `gene_1`, `gene_2`, and a column for each matrix. A pair that could not be tested has a NaN `pval`.
 
     Examples
     --------

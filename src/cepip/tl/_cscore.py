@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
-from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression
+from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression, Test
 from .._core.parallel import thread_count
 from .._core.seeds import Rng, seed_from
 from .._docs import CSCORE, documented
@@ -18,12 +18,18 @@ from .._store.write import Target
 __all__ = ["cscore", "diff_cscore"]
 
 
-@documented(**CSCORE, goi="One or several genes to set against every gene (or against `genes`), instead of all pairs.")
+@documented(
+    **CSCORE,
+    goi="One or several genes to set against every gene (or against `genes`), instead of all pairs.",
+    donor_key="The column of `.obs` that names each cell's donor. Each then has its own mean for each gene, so that "
+    "differences between donors do not count as co-expression.",
+)
 def cscore(
     adata: AnnData,
     genes: Sequence[str] | None = None,
     *,
     goi: str | Sequence[str] | None = None,
+    donor_key: str | None = None,
     depth_key: str | None = None,
     covariates: str | Sequence[str] | None = (),
     adjust: Regression | Sequence[Regression] = CscoreSettings.adjust,
@@ -47,7 +53,8 @@ def cscore(
     """Estimate and test co-expression from UMI counts, free of the correlation that sequencing depth causes.
 
     Expects raw counts. The genes share one dispersion in their weights, so a pair's result depends a little on which
-    other genes are given.
+    other genes are given. With several donors, pass `donor_key`. A categorical covariate of more than 10 levels
+    is treated as the donors are: it enters the mean only, and has no coefficients.
 
     Returns
     -------
@@ -72,7 +79,7 @@ def cscore(
             depth_key,
             as_names(covariates, "covariates"),
         ),
-        read_population(expression, mask_obs=mask_obs, groupby=groupby, depth_key=depth_key),
+        read_population(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
         CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps, min_counts=min_counts),
         genes=genes,
         goi=goi,
@@ -84,7 +91,10 @@ def cscore(
     **CSCORE,
     groupby="The column of `.obs` with the two groups.",
     groups="The two levels to compare, as (first, second). By default the column's two, in sorted order.",
-    n_permutations="How many relabellings of the donors to draw. The least possible p is 2/(n + 1).",
+    test='`"jackknife"` or `"permutation"`, which is the R package\'s. By default the jackknife, unless '
+    "`n_permutations` is given.",
+    n_permutations="How many relabellings of the donors the permutation test draws, by default 100. "
+    "The least possible p is 2/(n + 1).",
 )
 def diff_cscore(
     adata: AnnData,
@@ -93,7 +103,8 @@ def diff_cscore(
     donor_key: str,
     genes: Sequence[str] | None = None,
     groups: Sequence[object] | None = None,
-    n_permutations: int = 100,
+    test: Test | None = None,
+    n_permutations: int | None = None,
     depth_key: str | None = None,
     covariates: str | Sequence[str] | None = (),
     adjust: Regression | Sequence[Regression] = CscoreSettings.adjust,
@@ -113,23 +124,26 @@ def diff_cscore(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Test whether each pair's co-expression differs between two groups, by permuting donors.
+    """Test whether each pair's co-expression differs between two groups, with donors as the replicates.
 
-    Expects raw counts. Either each donor is in one group, or each is in both; then the labels are swapped within
-    donors.
+    Expects raw counts. The jackknife compares co-expression within donors, who may be in one group or in both. Its
+    `covariates` enter each gene's mean. The permutation test fits each group as :func:`cepip.tl.cscore` does, and
+    alone takes `adjust`, `covariate_level`, `method`, `conv`, `n_iter`, `eps` and `rng`. It needs each donor in one
+    group, or each in both.
 
     Returns
     -------
     `None`, or the copy. Sets `.uns[key_added]`, with the matrices `delta` (second less first), `est_first`,
-    `est_second`, `pval` and `pval_adj`, and the table `genes`. Read it with :func:`cepip.get.diff_cscore`.
+    `est_second`, `pval` and `pval_adj`, the jackknife's `ci_low`, `ci_high`, `test_stat` and `clipped`, and the
+    table `genes`. Read it with :func:`cepip.get.cscore_pairs` or :func:`cepip.get.diff_cscore`.
 
     Examples
     --------
     >>> import cepip
     >>> adata = cepip.datasets.toy()
-    >>> options = dict(genes=["GOI", "MOD1", "MOD2"], layer="counts", depth_key="total_counts", n_permutations=19)
+    >>> options = dict(genes=["GOI", "MOD1", "MOD2"], layer="counts", depth_key="total_counts")
     >>> cepip.tl.diff_cscore(adata, "diagnosis", donor_key="donor", groups=["control", "case"], **options)
-    >>> p = cepip.get.diff_cscore(adata, "pval")
+    >>> pairs = cepip.get.cscore_pairs(adata, key="diff_cscore").sort_values("pval")
     """
     target = Target(adata, key_added, "diff_cscore", copy)
     expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
@@ -145,6 +159,7 @@ def diff_cscore(
         genes=genes,
         n_genes=n_genes,
         groups=groups,
+        test=test,
         n_permutations=n_permutations,
         seed=seed_from(rng),
     )
