@@ -60,7 +60,7 @@ def screen_panel(goi: str | None, ax: Axes, view: View) -> None:
         ax.axvline(sign * limits[0], **_THRESHOLD)
         ax.axhline(limits[1] * (sign if rule == "rank" else 1), **_THRESHOLD)
     ax.margins(0.08)
-    named = x[passes].abs().nlargest(_MAX_LABELS).index
+    named = (x if rule == "rank" else y)[passes].abs().nlargest(_MAX_LABELS).index
     label_points(ax, x[named].to_numpy(), y[named].to_numpy(), pairs["partner"][named], split=0)
     describe(
         ax,

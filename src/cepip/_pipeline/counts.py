@@ -29,7 +29,7 @@ _MAX_INDICATORS = 10  # the cost of indicators grows with their square
 class PartnerRule:
     """What CS-CORE asks of a partner."""
 
-    min_est: float = 0.6
+    min_est: float = 0.3
     fdr: float = 0.05
 
     def __post_init__(self) -> None:

@@ -92,8 +92,8 @@ class Screener:
 
     def by_cscore(self, subset: str, rule: PartnerRule) -> tuple[Screen, Found, tuple[Warning, ...]]:
         """Screen a subset's counts."""
-        cells = self.population.cells[self._positions(subset)]
-        counts: Counts = CountSource(self.expression, self.depth_key, self.covariates).read(cells)
+        at, source = self._positions(subset), CountSource(self.expression, self.depth_key, self.covariates)
+        counts: Counts = source.read(self.population.cells[at], self.population.donors_at(at))
         screen, warnings = self._open(counts.cells, COUNTS), counts.warnings
         gois = np.sort(screen.gois.ids[screen.gois.passes])
         genes = np.union1d(np.flatnonzero(screen.eligible), gois)

@@ -27,7 +27,7 @@ def screen(
     Returns
     -------
     `subset`, `goi`, `partner`, `rs`, `tau` and `direction`. In place of the two correlations, an adjusted screen has
-    `r`, `z`, `pval` and `pval_adj`, and one by CS-CORE has `est`, `pval` and `pval_adj`.
+    `r`, `z`, `pval` and `pval_adj`, and one by CS-CORE has `z`, `est`, `pval` and `pval_adj`.
     :func:`cepip.tl.check_partners` adds `cscore_*`.
 
     Examples
@@ -58,7 +58,7 @@ def ranking(
     Returns
     -------
     `subset`, `goi`, `n_partners`, `n_positive`, `n_negative`, `max_rs`, `max_tau`, `pct_expr`, `mean_expressing`,
-    `n_cells` and `n_genes` (that were screened) and `status`. The other screens have `max_r` and `max_z`, or `max_est`.
+    `n_cells` and `n_genes` (that were screened) and `status`. The other screens have `max_z`, and `max_r` or `max_est`.
 
     Examples
     --------
@@ -117,5 +117,6 @@ def partners(
         raise MissingError(f"The subset {subset!r} was not screened: {stored.status(stored.kind, subset)}")
     pairs = screen(adata, key=stored.key, subset=subset)
     pairs = pairs[(pairs["goi"] == goi) & ((pairs["direction"] == direction) | (direction == "both"))]
-    strength = pairs.filter(["rs", "r", "est"]).abs().max(axis=1)
+    by_evidence = {"z", "est"} <= set(pairs.columns)  # a CS-CORE estimate can be large by noise alone
+    strength = pairs.filter(["z"] if by_evidence else ["rs", "r", "est"]).abs().max(axis=1)
     return pairs["partner"][strength.sort_values(ascending=False, kind="stable").index].tolist()

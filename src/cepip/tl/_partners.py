@@ -75,7 +75,8 @@ def screen(
     Expects log-normalised values, and zeros count in both correlations. With `method="adjusted"`, partners are the
     `n_partners` strongest of the genes whose correlation, adjusted for donors, depth and covariates, passes a one-sided
     `fdr`; a GOI that is named need not pass `min_pct` or `min_mean`. With `method="cscore"` it expects counts,
-    and a partner is a gene with a high and significant estimate, a valid variance and enough counts.
+    and a partner is a gene with a high and significant estimate, a valid variance and enough counts. The estimates
+    are within donors, if there is a `donor_key`, and the partners with the most evidence come first.
 
     Returns
     -------
@@ -132,7 +133,7 @@ def check_partners(
     use_raw: bool = False,
     depth_key: str | None = None,
     covariates: str | Sequence[str] | None = (),
-    min_est: float = 0.3,
+    min_est: float = PartnerRule.min_est,
     fdr: float = PartnerRule.fdr,
     mask_obs: Mask = None,
     check_values: bool = True,

@@ -26,7 +26,7 @@ _ADJUSTED_PAIR = np.dtype(
     [("goi", np.int64), ("partner", np.int64), *((name, np.float64) for name in ("r", "z", "pval", "pval_adj"))]
 )
 _CSCORE_PAIR = np.dtype(
-    [("goi", np.int64), ("partner", np.int64), ("est", float), ("pval", float), ("pval_adj", float)]
+    [("goi", np.int64), ("partner", np.int64), *((name, np.float64) for name in ("z", "est", "pval", "pval_adj"))]
 )
 _RUNNERS_UP = 10
 _GOIS_PER_PASS = 64
@@ -113,15 +113,18 @@ class Screen:
         return {goi: chosen[goi] for goi in self.gois.ids}
 
     def by_cscore(self, result: Coexpression | None, gois: Ints, genes: Ints, *, min_est: float, fdr: float) -> Found:
-        """Keep the sound genes with a high and significant estimate. `result` is None if no GOI passes the gate."""
+        """Keep the sound genes with a high and significant estimate, by evidence. `result` is None without GOIs."""
         pairs, direction = np.empty(0, _CSCORE_PAIR), np.empty(0, int)
         if result is not None:
             strength = np.abs(result.est) if self.settings.negative else result.est
             row, column = np.nonzero((strength >= min_est) & self.eligible[genes] & (gois[:, None] != genes))
-            statistics = (values[row, column] for values in (result.est, result.pval, result.pval_adj))
+            statistics = (
+                values[row, column] for values in (result.test_stat, result.est, result.pval, result.pval_adj)
+            )
             pairs = np.rec.fromarrays([gois[row], genes[column], *statistics], dtype=_CSCORE_PAIR)
             is_sound = ~(result.invalid_variance | result.rare | result.all_zero)
-            direction = np.sign(pairs["est"]).astype(int) * ((pairs["pval_adj"] < fdr) & is_sound[column])
+            passes = (pairs["pval_adj"] < fdr) & is_sound[column] & (pairs["z"] * pairs["est"] > 0)
+            direction = np.sign(pairs["est"]).astype(int) * passes
         return Found("cscore", f"`min_est={min_est}` and `fdr={fdr}`", self.gois, pairs, direction)
 
     def _found(self, sides: list[tuple[Array, Ints]]) -> Found:
