@@ -18,7 +18,7 @@ from cepip._draw import layers
 
 from support import PARTNERS, quietly, refused, reloaded
 
-OTHER_KINDS = {"programs", "screen", "scan", "cscore"}
+OTHER_KINDS = {"programs", "screen", "scan", "cscore", "diff_cscore"}
 
 
 def run_everything(adata, goi="GOI", partners=None, **options):
@@ -41,6 +41,7 @@ def full(tmp_path_factory):
     cepip.tl.scan(adata, cmrf=False)
     cepip.tl.cscore(adata, n_genes=30, layer="counts", depth_key="total_counts")
     cepip.tl.cscore(adata, n_genes=20, layer="counts", depth_key="total_counts", covariates="sex", key_added="adjusted")
+    cepip.tl.diff_cscore(adata, "sex", donor_key="donor", genes=PARTNERS, layer="counts", depth_key="total_counts")
     return reloaded(adata, tmp_path_factory.mktemp("plots"))
 
 

@@ -206,6 +206,7 @@ def test_cscore_alone_can_be_saved(toy, tmp_path):
     sheets = pd.read_excel(tmp_path / "02_tables.xlsx", sheet_name=None)
     assert (len(sheets["cscore_pairs"]), len(sheets["diff_cscore_pairs"])) == (15, 6)
     assert (tmp_path / "28_cscore.pdf").is_file()
+    assert (tmp_path / "28_diff_cscore.pdf").is_file()
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 
 from .. import get
 from .._core.errors import AnalysisError, MissingError, listing
-from .._core.labels import NAVY
-from .canvas import INK, colorbar, describe, name_ticks
+from .._core.labels import GREY, NAVY, RED
+from .canvas import INK, colorbar, describe, label_points, legend, name_ticks
 from .layers import Cells
 from .view import View
 
@@ -28,7 +28,8 @@ def _estimates(view: View, genes: list[str] | None) -> pd.DataFrame:
 
 
 def _adjustment(view: View) -> str:
-    return f"adjusted for {', '.join(view.params['covariates'])}" if view.params["covariates"] else "no covariates"
+    text = f"adjusted for {', '.join(view.params['covariates'])}" if view.params["covariates"] else "no covariates"
+    return f"within donors, {text}" if view.params.get("donor_key") else text
 
 
 def heatmap_size(view: View) -> tuple[float, float]:
@@ -94,3 +95,28 @@ def comparison_panel(genes: list[str] | None, other: View, ax: Axes, view: View)
         x=f"{other.stored.key}: {_adjustment(other)}",
         y=f"{view.stored.key}: {_adjustment(view)}",
     )
+
+
+def difference_panel(fdr: float, n_labels: int, ax: Axes, view: View) -> None:
+    """Draw each pair's co-expression in the second group against that in the first."""
+    every = get.cscore_pairs(view.stored.adata, key=view.stored.key)
+    pairs = every.dropna(subset="pval").sort_values("pval", kind="stable")
+    if pairs.empty:
+        raise AnalysisError("no pair of genes could be tested.")
+    first, second = view.summary["first"], view.summary["second"]
+    x, y, differs = pairs["est_first"].to_numpy(), pairs["est_second"].to_numpy(), (pairs["pval_adj"] < fdr).to_numpy()
+    points = Cells(ax, view, x, y)
+    points.add(differs & (y >= x), f"Higher in {second}", RED, scale=3)
+    points.add(differs & (y < x), f"Lower in {second}", NAVY, scale=3)
+    points.add(~differs, "No evidence", GREY, z=1)
+    ax.plot([-1, 1], [-1, 1], color=INK, ls="--", lw=0.8)
+    ax.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), xticks=np.linspace(-1, 1, 3), yticks=np.linspace(-1, 1, 3))
+    named = np.flatnonzero(differs)[:n_labels]
+    label_points(ax, x[named], y[named], (pairs["gene_1"] + "–" + pairs["gene_2"]).iloc[named], split=-np.inf)
+    text = (
+        f"{differs.sum():,} of {len(pairs):,} pairs differ at FDR {fdr:g}, by {view.params.get('test', 'permutation')}"
+    )
+    if untested := len(every) - len(pairs):
+        text += f"; {untested:,} more could not be tested"
+    describe(ax, view, "Differential co-expression", text, x=f"Estimate in {first}", y=f"Estimate in {second}")
+    legend(ax)

@@ -22,6 +22,9 @@ _OF_KIND = {
     ),
     "scan": Figure(27, "scan", "The method for many GOIs."),
     "cscore": Figure(28, "cscore", "Co-expression from counts, free of the effect of sequencing depth."),
+    "diff_cscore": Figure(
+        28, "diff_cscore", "Each pair's co-expression in the two groups. Those that differ are coloured."
+    ),
 }
 
 
@@ -73,11 +76,12 @@ def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
     """Yield the figures of one subset that have something to show."""
 
     def plot(figure: Figure, *arguments: str, label: str = "") -> Plot:
-        draw = partial(getattr(pl, figure.plot), stored.adata, *arguments, key=stored.key, subset=subset, show=False)
+        chosen = {} if stored.kind == "diff_cscore" else {"subset": subset}
+        draw = partial(getattr(pl, figure.plot), stored.adata, *arguments, key=stored.key, show=False, **chosen)
         parts = [figure.plot, label, "" if stored.key in DEFAULT_KEYS.values() else stored.key]
         return Plot("_".join(filter(None, parts)), figure.caption, subset, draw, figure.number)
 
-    if stored.kind == "diff_cscore" or stored.status(stored.kind, subset) != OK.message:
+    if stored.status(stored.kind, subset) != OK.message:
         return
     if stored.kind != "fit":
         yield plot(_OF_KIND[stored.kind], label="top" * (stored.kind == "screen"))
@@ -102,7 +106,10 @@ def _unadjusted(stored: Stored) -> str | None:
         (
             other.key
             for other in others
-            if not other.params["covariates"] and other.subsets == stored.subsets and other.is_of_these_cells()
+            if not other.params["covariates"]
+            and other.params.get("donor_key") == stored.params.get("donor_key")
+            and other.subsets == stored.subsets
+            and other.is_of_these_cells()
         ),
         None,
     )

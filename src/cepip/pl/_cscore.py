@@ -6,14 +6,15 @@ from functools import partial
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._core.errors import check_number
 from .._docs import documented
 from .._draw.canvas import draw_one
-from .._draw.cscore import comparison_panel, heatmap_panel, heatmap_size
+from .._draw.cscore import comparison_panel, difference_panel, heatmap_panel, heatmap_size
 from .._draw.view import View
 from .._read.frames import as_names
 from .._store.stored import Stored
 
-__all__ = ["cscore"]
+__all__ = ["cscore", "diff_cscore"]
 
 
 @documented(
@@ -52,3 +53,35 @@ def cscore(
         other = View(Stored(adata, against, "cscore"), subset)
         return draw_one(partial(comparison_panel, names, other), view, ax, show)
     return draw_one(partial(heatmap_panel, names), view, ax, show, heatmap_size(view))
+
+
+@documented(
+    fdr="Pairs whose adjusted p is below this are coloured.",
+    n_labels="How many of them to name, from the least p up.",
+)
+def diff_cscore(
+    adata: AnnData,
+    *,
+    fdr: float = 0.05,
+    n_labels: int = 10,
+    key: str = "diff_cscore",
+    show: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes | None:
+    """Plot each pair's co-expression in one group against the other, and mark the pairs that differ.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import cepip
+    >>> adata = cepip.datasets.toy()
+    >>> options = dict(genes=["GOI", "MOD1", "MOD2", "NEG1"], layer="counts", depth_key="total_counts")
+    >>> cepip.tl.diff_cscore(adata, "diagnosis", donor_key="donor", **options)
+    >>> cepip.pl.diff_cscore(adata)
+    """
+    check_number("fdr", fdr, 0, 1)
+    check_number("n_labels", n_labels, 0, whole=True)
+    return draw_one(partial(difference_panel, fdr, n_labels), View(Stored(adata, key, "diff_cscore"), None), ax, show)
