@@ -139,7 +139,7 @@ TABLE = [
     ("screen", "log", GOI | {"max_cells": 300}, {"strata": "sex", "rng": 1}),
     ("screen", "log", GOI | {"method": "adjusted"}, CELLS | {"covariates": ["activity"], "depth_key": "depth"}),
     ("screen", "log", GOI | {"method": "adjusted"}, {"n_partners": 4, "fdr": 0.99}),
-    ("screen", "counts", GOI | {"method": "cscore"}, {"min_est": 0.8, "fdr": 0.0}),
+    ("screen", "counts", GOI | {"method": "cscore"}, {"min_est": 0.8, "fdr": 0.0, "donor_key": "donor"}),
     ("screen", "log", GOI | WRONG, {"check_values": False}),
     ("programs", "log", {"donor_key": "donor"}, SOURCE | CELLS | {"covariates": ["activity"], "depth_key": "depth"}),
     ("programs", "log", {}, {"n_genes": 40, "min_size": 10, "max_size": 6, "max_cells": 300, "exclude": ["MOD2"]}),
@@ -160,6 +160,8 @@ TABLE = [
     ("scan", "log", SCAN | {"layer": "shallow"}, {"depth_key": "depth"}),
     ("scan", "two screens", {"cmrf": False}, {"screen_key": "other"}),
     ("cscore", "counts", {"n_genes": 12}, CSCORE | {"goi": ["GOI"], "groupby": "sex", "min_counts": 1e6}),
+    ("cscore", "counts", {"n_genes": 12}, {"donor_key": "donor"}),
+    ("diff_cscore", "counts", {"groupby": "sex", "donor_key": "donor", "n_genes": 5}, {"test": "permutation"}),
     ("diff_cscore", "counts", DIFF, CSCORE | {"groupby": "diagnosis", "groups": ["M", "F"], "n_permutations": 7}),
     ("diff_cscore", "counts", DIFF | {"groupby": "cell_type"}, {"donor_key": "batch", "rng": 1}),
     *(
