@@ -158,13 +158,14 @@ def run_diff_cscore(
         tested = _permute(counts, ordered, in_second, donor, settings, n_permutations=n_permutations, seed=seed)
     else:
         tested = _jackknife(counts, ordered, in_second, donor)
-    n_first, n_second, n_both = (*tested.has_cells.sum(axis=1), tested.has_cells.all(axis=0).sum())
+    has_first, has_second = tested.has_cells
+    n_first, n_second, n_both = (int(has.sum()) for has in (has_first, has_second, has_first & has_second))
     found = Differences(
         first=levels[0],
         second=levels[1],
         n_cells=counts.cells.size,
         n_genes=listed.size,
-        paired=bool(n_first == n_second == n_both),
+        paired=n_first == n_second == n_both,
         n_permutations=tested.n_permutations,
         n_donors_first=n_first,
         n_donors_second=n_second,
@@ -243,7 +244,7 @@ def _jackknife(counts: Counts, genes: Ints, in_second: Bools, donor: Ints) -> _T
     check_fits(needed, f"The jackknife of {genes.size:,} genes", "Choose fewer `genes`.")
     varying = varying_within(covariates, counts.depth, 2 * donor.astype(np.int64) + in_second)
     result = core.contrast(counts.matrix(genes), counts.depth, varying.columns, in_second, donor, n_threads=n_threads)
-    flagged, messages = result.undefined.any(axis=0), []
+    flagged, messages = result.undefined[0] | result.undefined[1], []
     if idle := sorted({term.column for term in covariates.terms} - {term.column for term in varying.terms}):
         messages.append(
             f"The covariates {listing(idle)} change nothing: each donor has its own means already, and the jackknife "

@@ -28,7 +28,7 @@ class Levels:
         """Renumber the levels that occur."""
         codes = np.unique(codes, return_inverse=True)[1]
         share = depth / np.bincount(codes, depth)[codes]
-        return cls(codes, share, kept_variance(share, np.bincount(codes, share**2)[codes]))
+        return cls(codes, share, kept_variance(share, np.bincount(codes, share**2).astype(float)[codes]))
 
     def __getitem__(self, cells: slice | Ints) -> "Levels":
         return Levels(self.codes[cells], self.share[cells], self.kept[cells])
