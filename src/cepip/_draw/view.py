@@ -61,9 +61,7 @@ class View:
     @property
     def title_suffix(self) -> str:
         """The subset's name, for titles."""
-        # The `groupby` of a comparison names its two groups, not subsets.
-        is_split = self.params.get("groupby") is not None and self.stored.kind != "diff_cscore"
-        return "" if self.subset == WHOLE and not is_split else f" · {self.subset}"
+        return "" if self.subset == WHOLE and not self.stored.is_split else f" · {self.subset}"
 
     @property
     def caveat(self) -> str:

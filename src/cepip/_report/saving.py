@@ -197,7 +197,7 @@ def _draw(
     drawn: dict[str, list[tuple[Plot, Path]]] = {stored.key: [] for stored in results}
     names = Names(60)
     for stored, plot in progress(plots, "Figures", len(plots)):
-        stem = names(f"{plot.number}_{plot.label}" + f"_{plot.subset}" * (stored.params["groupby"] is not None))
+        stem = names(f"{plot.number}_{plot.label}" + f"_{plot.subset}" * stored.is_split)
         with plt.ioff():
             figure = plot.draw().figure
         try:

@@ -258,6 +258,11 @@ class Stored:
         # An outer `concat` turns booleans into objects or nullable booleans.
         return values.to_numpy() if values.dtype.kind == "f" else values.to_numpy(bool, na_value=False)
 
+    @property
+    def is_split(self) -> bool:
+        """Whether `groupby` made subsets. In a comparison it names the two groups instead."""
+        return self.params.get("groupby") is not None and self.kind != "diff_cscore"
+
     def results(self, step: str, kind: type[R], subset: str | None = None) -> dict[str, R]:
         """Rebuild what a step found in each subset or, without the per-cell values, in one."""
         statuses = self.entry["status"][self.entry["status"]["step"] == step]
