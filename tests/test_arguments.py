@@ -121,6 +121,8 @@ TABLE = [
     ("donor_shares", "done", {}, {"n_total": "total"}),
     ("associate", "shares", OUTCOME, {"outcomes": ["age"], "predictor": "pct_PreIP", "covariates": ["age"]}),
     ("associate", "shares", OUTCOME, {"min_donors": 13, "donor_table": DONORS}),
+    ("associate", "shares", OUTCOME, {"adjust_depth": False, "depth_key": "depth"}),
+    ("associate", "shares", OUTCOME | {"outcomes": ["diagnosis"]}, {"reference": "case"}),
     ("deg", "done", {}, {"contrasts": ["PreIP_vs_PostIP"], "unit": "cell", "fdr": 0.5, "lfc": 2.2, "use_raw": True}),
     ("deg", "done", {"use_raw": False}, {"layer": "shallow", "gene_symbols": "symbol"}),
     ("deg", "done", {}, {"min_cells": 99, "min_pct": 0.9, "min_cells_donor": 12, "min_donors": 13}),

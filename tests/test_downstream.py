@@ -53,7 +53,7 @@ def test_the_run_and_its_shares_are_rs(hub):
 )
 def test_association_is_rs(hub, name, outcomes, settings):
     with quietly():
-        cepip.tl.associate(hub, outcomes, **settings)
+        cepip.tl.associate(hub, outcomes, adjust_depth=False, **settings)
     expected = pd.read_csv(GENES / f"{name}.csv").rename(columns={"p_value": "pval", "FDR": "pval_adj"})
     expected = expected.rename(columns=str.lower).drop(columns="covariates")
     assert_same_table(cepip.get.associate(hub)[expected.columns], expected)
@@ -132,7 +132,7 @@ def test_categorical_variables_and_missing_values(shares):
     donors = shares.obs.drop_duplicates("donor").set_index("donor")[["age", "diagnosis"]]
     donors["site"] = np.resize(["x", "y", "z"], 24)
     donors.loc["D02", "site"] = donors.loc["D05", "age"] = None
-    cepip.tl.associate(shares, "diagnosis", covariates=["age", "site"], donor_table=donors)
+    cepip.tl.associate(shares, "diagnosis", covariates=["age", "site"], donor_table=donors, adjust_depth=False)
     donors["share"] = cepip.get.donor_shares(shares).set_index("donor")["pct_PostIP"]
     complete = donors.dropna().assign(case=lambda table: (table["diagnosis"] == "case") * 1.0)
     model = smf.ols("case ~ share + age + C(site)", complete).fit()

@@ -78,6 +78,7 @@ def run(options: Namespace) -> int:
                 adata,
                 options.outcomes,
                 covariates=options.donor_covariates,
+                adjust_depth=options.adjust_depth,
                 donor_table=table,
                 min_donors=_given(options.min_donors, AssociateStep.min_donors),
             )

@@ -114,6 +114,9 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     after.add_argument("--deg-test", choices=["moderated", "wilcoxon"], help="The test of --deg donor (moderated).")
     after.add_argument("--outcomes", help="Donor outcomes to regress on the share of Post-IP cells.", **_NAMES)
     after.add_argument("--donor-covariates", default=(), help="Donor variables to adjust those for.", **_NAMES)
+    after.add_argument(
+        "--no-adjust-depth", dest="adjust_depth", action="store_false", help="Do not adjust those for depth, as in R."
+    )
     after.add_argument("--donor-table", type=Path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
     after.add_argument(
         "--min-donors", type=int, metavar="N", help="The fewest donors for --outcomes (20) and for --deg donor (5)."

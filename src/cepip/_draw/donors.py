@@ -95,7 +95,8 @@ def forest_panel(ax: Axes, view: View) -> None:
     codings = (f"\n({textwrap.shorten(coding, 30, placeholder=' …')})" if coding else "" for coding in rows["coding"])
     name_ticks(ax.yaxis, rows.index, (name + coding for name, coding in zip(rows["outcome"], codings, strict=True)))
     ax.set_ylim(len(rows) - 0.4, -0.6)
-    text = f"adjusted for {', '.join(settings['covariates'])}" if settings["covariates"] else "no covariates"
+    covariates = [*settings["covariates"], *["depth"] * any(rows.get("depth_adjusted", ()))]
+    text = f"adjusted for {', '.join(covariates)}" if covariates else "no covariates"
     describe(
         ax,
         view,

@@ -7,9 +7,10 @@ from typing import cast
 import numpy as np
 from anndata import AnnData
 
-from .._core.arrays import Floats
-from .._core.errors import InputError
+from .._core.arrays import Floats, Ints
+from .._core.errors import InputError, MissingError
 from .._core.parallel import thread_count
+from .._read.depth import log_depth_if_known
 from .._read.expression import Expression
 from .._read.population import UNNAMED, Mask, Population, read_covariates, read_population
 from .._store.entry import Done
@@ -67,6 +68,10 @@ class Analysis:
         """Open the source that the fit read."""
         return inherited_expression(self.stored, n_threads=self.n_threads)
 
+    def log_depth(self, depth_key: str | None) -> Floats | None:
+        """Return the analysed cells' log depth, if it is known."""
+        return inherited_log_depth(self.stored, self.stored.positions(), depth_key)
+
     def read_covariates(self) -> None:
         """Give the runs the fit's covariates again, unless they have changed."""
         stored, names = self.stored, list(self.relation.covariates)
@@ -113,6 +118,22 @@ def inherited_expression(
         n_threads=n_threads,
         cells=stored.positions() if stored.kind == "fit" else None,
     )
+
+
+def inherited_log_depth(stored: Stored, cells: Ints, depth_key: str | None) -> Floats | None:
+    """Return the log depth of some cells in their places among all, if it is known."""
+    if not cells.size:
+        return None
+    try:
+        expression = inherited_expression(stored)
+    except MissingError:  # the source has since been dropped, which donor-level steps can do without
+        expression = Expression(stored.adata)
+    expression.cells = cells
+    if (found := log_depth_if_known(expression, cells, depth_key or stored.params.get("depth_key"))) is None:
+        return None
+    depth = np.full(stored.adata.n_obs, np.nan)
+    depth[cells] = found
+    return depth
 
 
 def inherited_population(

@@ -46,29 +46,51 @@ def depth_of_counts(expression: Expression, cells: Ints, depth_key: str | None) 
 
 def depth_of_logs(expression: Expression, cells: Ints, depth_key: str | None) -> Floats:
     """Return a known total, or else what the values themselves show of it."""
-    if depth_key is not None:
-        if not _varies(depth := _named(expression.adata, cells, depth_key)):
-            raise InputError(f"{arg('depth_key', depth_key)} is constant. Name the totals of the raw counts.")
+    if (depth := _recorded(expression, cells, depth_key)) is not None:
         return depth
-    known = {name: values for name, values in _known_totals(expression, cells).items() if _varies(values)}
-    if known:
-        rows, sampled, _ = expression.sample
-        detected, least = np.diff(rows.indptr).astype(np.float64), _least_spread_of_depth(expression)
-        seen = {name: as_floats(column(expression.adata.obs, name, "depth_key"))[sampled] for name in known}
-        # Totals that were taken after normalising vary far less than a depth.
-        if candidates := {name: values for name, values in seen.items() if 4 * np.log1p(values).var() >= least}:
-            return known[_closest(candidates, detected)]
     if expression.kind.name == SCALED:
         raise InputError(
             f"{expression.slot} holds scaled values, which do not show the cells' depth. Name its column of `.obs` as "
             f"{arg('depth_key')}, or the log values as {arg('layer')}."
         )
+    depth = _shown_by_steps(expression, cells)
+    return expression.cell_totals(cells).detected if depth is None else depth
+
+
+def log_depth_if_known(expression: Expression, cells: Ints, depth_key: str | None) -> Floats | None:
+    """Return the log of that depth, or None where neither `.obs` nor the values can show it."""
+    depth = _recorded(expression, cells, depth_key)
+    if depth is None and expression.has_values and expression.kind.name != SCALED:
+        depth = _shown_by_steps(expression, cells)
+        # How many of a few genes are detected tells of the cell's state, and not of its depth.
+        if depth is None and expression.is_rna.sum() >= _MANY_GENES:
+            depth = expression.cell_totals(cells).detected
+    return np.log(np.maximum(depth, depth[depth > 0].min())) if depth is not None and _varies(depth) else None
+
+
+def _recorded(expression: Expression, cells: Ints, depth_key: str | None) -> Floats | None:
+    if depth_key is not None:
+        if not _varies(depth := _named(expression.adata, cells, depth_key)):
+            raise InputError(f"{arg('depth_key', depth_key)} is constant. Name the totals of the raw counts.")
+        return depth
+    known = {name: values for name, values in _known_totals(expression, cells).items() if _varies(values)}
+    if not (known and expression.has_values):
+        return next(iter(known.values()), None)
+    rows, sampled, _ = expression.sample
+    seen = {name: as_floats(column(expression.adata.obs, name, "depth_key"))[sampled] for name in known}
+    # Totals that were taken after normalising vary far less than a depth.
+    least = _least_spread_of_depth(expression)
+    candidates = {name: values for name, values in seen.items() if not 4 * np.log1p(values).var() < least}
+    return known[_closest(candidates, np.diff(rows.indptr).astype(float))] if candidates else None
+
+
+def _shown_by_steps(expression: Expression, cells: Ints) -> Floats | None:
     totals = expression.cell_totals(cells)
     # A single count is a cell's least value, and is worth the less the deeper the cell is.
     depth = 1e9 / np.expm1(totals.least * np.log(expression.log_base))  # only its log counts, up to a constant
     # Where the counts were logged without normalising, a count is worth the same in nearly every cell.
     is_shown = expression.kind.step_share >= 0.98 and _varies(depth) and np.ptp(np.percentile(depth, [25, 75])) > 0
-    return depth if is_shown else totals.detected
+    return depth if is_shown else None
 
 
 def are_empty(expression: Expression, cells: Ints, depth_key: str | None) -> Bools:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import TypeAlias
 from unicodedata import normalize
 
@@ -9,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import InputError, listing
-from .frames import as_floats, is_numeric, levels_of, texts
+from .._core.errors import InputError, arg, listing
+from .frames import as_floats, identities, is_numeric, levels_of, texts
 
 DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
+Level: TypeAlias = str | bool | float
+Reference: TypeAlias = Level | Mapping[str, Level] | None
 
 
 def match_donors(ids: pd.Index, donors: pd.Index, what: str) -> Ints:
@@ -48,9 +51,36 @@ def check_not_mistyped(values: pd.Series, name: str) -> None:
         raise InputError(f"{name!r} has levels that differ only in case or spaces: {listing(text[alike])}. Use one.")
 
 
-def code_outcome(values: pd.Series, name: str) -> tuple[Floats, str]:
-    """Return an outcome as numbers, and how any levels were coded."""
-    if is_numeric(values):
+def reference_param(reference: Reference) -> Level | list[str] | None:
+    """Return `reference` as it can be stored: a column's name may have a slash, which a key of `.uns` may not."""
+    return [f"{name}={level}" for name, level in reference.items()] if isinstance(reference, Mapping) else reference
+
+
+def references_of(variables: Mapping[str, pd.Series], reference: Reference) -> dict[str, str]:
+    """Return the reference level of the variables that get one. A single level goes to each variable that has it."""
+    if reference is None:
+        return {}
+    levels = {name: identities(levels_of(values)[1]) for name, values in variables.items()}
+    if not isinstance(reference, Mapping):
+        (level,) = identities([reference])
+        if found := {name: level for name in variables if level in levels[name]}:
+            return found
+        known = "; ".join(f"{name!r} has {listing(own)}" for name, own in levels.items())
+        raise InputError(f"{arg('reference', reference)} is no variable's level. Choose one: {known}.")
+    wanted = dict(zip(reference, identities(reference.values()), strict=True))
+    for name, level in wanted.items():
+        if name not in variables:
+            raise InputError(f"{arg('reference')} names {name!r}, which is not tested. Use {listing(variables)}.")
+        if level not in levels[name]:
+            raise InputError(
+                f"{arg('reference')}: {name!r} has no level {level!r}. Use one of {listing(levels[name])}."
+            )
+    return wanted
+
+
+def code_outcome(values: pd.Series, name: str, reference: str | None = None) -> tuple[Floats, str]:
+    """Return an outcome as numbers, and how any levels were coded. The reference, or else the first, is 0."""
+    if is_numeric(values) and reference is None:
         return as_floats(values), ""
     codes, levels = levels_of(values)
     if getattr(values.dtype, "ordered", False):
@@ -60,4 +90,12 @@ def code_outcome(values: pd.Series, name: str) -> tuple[Floats, str]:
             f"The outcome {name!r} has {len(levels)} unordered levels ({listing(levels)}). "
             "Make it an ordered categorical, or keep two levels."
         )
-    return np.where(codes < 0, np.nan, codes), ", ".join(f"{level} = {code}" for code, level in enumerate(levels))
+    numbers, names = np.where(codes < 0, np.nan, codes), identities(levels)
+    if reference in names[1:-1]:
+        raise InputError(
+            f"{arg('reference')}: {reference!r} is in the middle of the ordered levels of {name!r}. "
+            f"Use {names[0]!r} or {names[-1]!r}."
+        )
+    if reference in names[1:]:
+        numbers, levels = len(levels) - 1 - numbers, levels[::-1]
+    return numbers, ", ".join(f"{level} = {code}" for code, level in enumerate(levels))

@@ -92,7 +92,7 @@ def _analyse(
     )
     donors = adata.uns["donors"]
     tl.donor_shares(adata, n_total=donors.rename(columns=lambda name: name.removeprefix("n_PVM3_cells_")))
-    tl.associate(adata, OUTCOMES, covariates=_COVARIATES, donor_table=donors)
+    tl.associate(adata, OUTCOMES, covariates=_COVARIATES, donor_table=donors, adjust_depth=False)
     if all_genes is None:
         return adata
     # The method read the CSV's values, which need not be those of the matrices to the last digit.

@@ -224,7 +224,8 @@ def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     Returns
     -------
     `subset`, `outcome`, `n`, `beta_std`, `se`, `ci_low`, `ci_high`, `pval`, `r2_full`, `r2_covariates`, `delta_r2`,
-    `predictor`, `covariates`, `read_as_numbers`, `coding`, `status`, `pval_adj`.
+    `predictor`, `covariates`, `read_as_numbers`, `coding`, `status`, `pval_adj`. `depth_adjusted` says whether depth
+    was among the covariates; `beta_std_unadjusted` and `pval_unadjusted` are of the model without it.
 
     Examples
     --------
@@ -237,7 +238,7 @@ def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     """
     columns = (
         "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 "
-        "predictor covariates read_as_numbers coding status pval_adj"
+        "depth_adjusted beta_std_unadjusted pval_unadjusted predictor covariates read_as_numbers coding status pval_adj"
     )
     return Stored(adata, key).step_table("associate", "associate", subset, columns)
 

@@ -8,7 +8,7 @@ from .._docs import documented
 from .._pipeline.analysis import Analysis
 from .._pipeline.steps.associate import AssociateStep, Predictor
 from .._pipeline.steps.donor_shares import DonorSharesStep
-from .._read.donor_variables import DonorTable
+from .._read.donor_variables import DonorTable, Reference
 from .._read.frames import as_names
 from .._store.donors import DonorTotals
 
@@ -43,6 +43,7 @@ def donor_shares(
 
 @documented(
     outcomes="Numeric, two-level or ordered variables of the donors. Levels are coded 0, 1, … in their order.",
+    reference="The level that is coded 0, or a dict of them by outcome. Of ordered levels, the first or the last.",
     predictor="A column of :func:`cepip.get.donor_shares`.",
     covariates="Variables of the donors to adjust for. Categorical ones become indicators.",
     donor_table="A table indexed by donor, or the path of one (CSV, TSV or xlsx). Variables that it lacks are\n"
@@ -55,6 +56,9 @@ def associate(
     *,
     predictor: Predictor = AssociateStep.predictor,
     covariates: str | Sequence[str] | None = (),
+    reference: Reference = None,
+    adjust_depth: bool = AssociateStep.adjust_depth,
+    depth_key: str | None = None,
     donor_table: DonorTable = None,
     min_donors: int = AssociateStep.min_donors,
     key: str = "cepip",
@@ -63,7 +67,8 @@ def associate(
     """Regress donor outcomes on a donor share, all variables z-scored. Needs :func:`donor_shares`.
 
     Each outcome uses the donors with complete data for it, and is never its own covariate. The FDR is over the
-    outcomes of one subset.
+    outcomes of one subset. Shares follow sequencing depth, so the donors' depth is a covariate wherever it is known;
+    `adjust_depth=False` gives the R package's result.
 
     Returns
     -------
@@ -80,6 +85,13 @@ def associate(
     ['', 'control = 0, case = 1']
     """
     step = AssociateStep(
-        as_names(outcomes, "outcomes"), as_names(covariates, "covariates"), predictor, min_donors, donor_table
+        outcomes=as_names(outcomes, "outcomes"),
+        covariates=as_names(covariates, "covariates"),
+        predictor=predictor,
+        min_donors=min_donors,
+        donor_table=donor_table,
+        reference=reference,
+        adjust_depth=adjust_depth,
+        depth_key=depth_key,
     )
     return Analysis(adata, key, copy=copy).apply(step)
