@@ -173,7 +173,7 @@ class AssociateStep(Step):
 
 def _donors_depth(run: Run, depth: Floats, n_donors: int) -> Covariates | None:
     """Average log depth by donor code. A donor without cells owes its share of 0 to no depth, and gets the mean."""
-    if not depth.size:
+    if run.cells.donors is None or not depth.size:
         return None
     means = pd.Series(depth).groupby(run.cells.donors).mean()
     return Covariates(means.reindex(range(n_donors), fill_value=means.mean()).to_numpy()[:, None], [LOG_DEPTH])
