@@ -20,7 +20,7 @@ from cepip._cli import main
 plt.switch_backend("agg")
 storage, n_donors, *sizes = sys.argv[1:] + ["csr", "40"][len(sys.argv) - 1 :]
 donors = {"donor_key": "donor"} if int(n_donors) else {}
-NEED_DONORS = {"donor_shares", "associate", "diff_cscore", "donor"}
+NEED_DONORS = {"donor_shares", "associate", "compare", "diff_cscore", "donor"}
 COUNTS = {"layer": "counts", "depth_key": "total_counts"}
 
 
@@ -39,6 +39,7 @@ def calls(adata, folder):
         },
         "deg": {"unit": "donor" if donors else "cell"},
         "associate": {"outcomes": ["cognition", "diagnosis"], "covariates": "age"},
+        "compare": {"variables": "diagnosis", "counts_layer": "counts"},
         "stability": {"n_resamples": 20, "with_module": False},
         "controls": {},
         "bend": {},

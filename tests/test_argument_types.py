@@ -21,7 +21,15 @@ from support import PARTNERS, assert_same_analysis, quietly, refused
 PUBLIC = [
     getattr(module, name) for module in (cepip.tl, cepip.get, cepip.pl, cepip.datasets) for name in module.__all__
 ]
-REQUIRED = {"goi": "GOI", "groupby": "sex", "donor_key": "donor", "outcomes": "age", "name": "summary", "folder": "out"}
+REQUIRED = {
+    "variables": "sex",
+    "goi": "GOI",
+    "groupby": "sex",
+    "donor_key": "donor",
+    "outcomes": "age",
+    "name": "summary",
+    "folder": "out",
+}
 NEVER_RIGHT = [
     object(),
     1j,

@@ -59,6 +59,7 @@ STATES = {
     "falling": lambda: tl.fit(cohort(), **NAMED | FALLING, copy=True),
     "unchecked": lambda: tl.fit(cohort(), **NAMED, layer="wrong", check_values=False, copy=True),
     "moved": moved,
+    "with counts": lambda: tl.fit(cepip.datasets.simulate(500, 90, 12), **NAMED, copy=True),
     "shares": lambda: tl.donor_shares(state("done"), copy=True),
     "screened": lambda: tl.screen(cohort(), "GOI", copy=True),
     "two screens": lambda: tl.screen(state("screened"), "MOD1", key_added="other", copy=True),
@@ -88,6 +89,7 @@ DIFF = {"groupby": "sex", "donor_key": "donor", "n_genes": 12, "n_permutations":
 CONTROLS = {"n_sets": 19, "n_shuffles": 19}
 PERMUTATIONS = {"jt_permutations": 9, "hoeffding_permutations": 99, "dcor_permutations": 49}
 OUTCOME = {"outcomes": ["cognition"], "min_donors": 5}
+COMPARE = {"variables": ["diagnosis"]}
 DONORS = pd.DataFrame({"cognition": range(12)}, [f"D{i + 1:02}" for i in range(12)])
 
 # A tool, the state of the data, a base call, and changes to that call, which are made one at a time.
@@ -123,6 +125,10 @@ TABLE = [
     ("associate", "shares", OUTCOME, {"min_donors": 13, "donor_table": DONORS}),
     ("associate", "shares", OUTCOME, {"adjust_depth": False, "depth_key": "depth"}),
     ("associate", "shares", OUTCOME | {"outcomes": ["diagnosis"]}, {"reference": "case"}),
+    ("compare", "done", COMPARE, {"variables": ["age"], "reference": "case", "covariates": ["age"]}),
+    ("compare", "done", COMPARE, {"adjust_depth": False, "depth_key": "depth"}),
+    ("compare", "done", {"variables": ["cognition"]}, {"donor_table": DONORS}),
+    ("compare", "with counts", COMPARE, {"counts_layer": "counts"}),
     ("deg", "done", {}, {"contrasts": ["PreIP_vs_PostIP"], "unit": "cell", "fdr": 0.5, "lfc": 2.2, "use_raw": True}),
     ("deg", "done", {"use_raw": False}, {"layer": "shallow", "gene_symbols": "symbol"}),
     ("deg", "done", {}, {"min_cells": 99, "min_pct": 0.9, "min_cells_donor": 12, "min_donors": 13}),

@@ -28,6 +28,7 @@ def run_everything(adata, goi="GOI", partners=None, **options):
         for tool in (cepip.tl.donor_shares, cepip.tl.deg, cepip.tl.bend):
             tool(adata)
         cepip.tl.associate(adata, ["cognition", "pathology"])
+        cepip.tl.compare(adata, "diagnosis", counts_layer="counts")
         cepip.tl.stability(adata, n_resamples=5)
         cepip.tl.controls(adata, n_sets=19)
     return adata

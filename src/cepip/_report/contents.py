@@ -61,8 +61,6 @@ def tables_of(stored: Stored) -> Iterator[tuple[str, pd.DataFrame]]:
         yield f"{prefix}ranking", get.ranking(adata, key=key)
     if stored.kind == "fit":
         yield "cells", get.cells(adata, key=key).rename_axis("cell").reset_index()
-        for name in (name for step in stored.steps if step in STEPS for name in STEPS[step].getters):
-            yield name, getattr(get, name)(adata, key=key)
     elif stored.kind == "programs":
         yield key, get.program_summary(adata, key=key)
         yield f"{prefix}genes", get.programs(adata, key=key)
@@ -70,6 +68,8 @@ def tables_of(stored: Stored) -> Iterator[tuple[str, pd.DataFrame]]:
         yield key, get.scan(adata, key=key)
     elif stored.kind != "screen":
         yield f"{prefix}pairs", get.cscore_pairs(adata, key=key)
+    for name in (name for step in stored.steps if step in STEPS for name in STEPS[step].getters):
+        yield prefix + name, getattr(get, name)(adata, key=key)
 
 
 def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
@@ -88,8 +88,7 @@ def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
         if stored.kind == "cscore" and stored.params["covariates"] and (other := _unadjusted(stored)):
             both = plot(_OF_KIND["cscore"], label="against_unadjusted")
             yield replace(both, draw=partial(both.draw, against=other))
-        return
-    if stored.has("screen"):
+    elif stored.has("screen"):
         yield plot(_SCREEN)
     for step in (STEPS[name] for name in stored.steps if name in STEPS):
         for figure in step.figures:
@@ -97,7 +96,7 @@ def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
                 tested = stored.table("deg_contrasts", subset).query("code != 'stopped'")["contrast"]
                 yield from (plot(figure, contrast, label=contrast) for contrast in tested)
             elif figure.if_stopped or stored.status(step.name, subset) == OK.message:
-                yield plot(figure)
+                yield plot(figure, label="" if stored.kind == "fit" else stored.kind)
 
 
 def _unadjusted(stored: Stored) -> str | None:

@@ -15,9 +15,10 @@ from .._store.stored import Stored
 from .contents import Plot
 from .prose import sentences, verdict
 
-_WIDE = {"overview", "band", "rskfcv", "stability", "validate", "programs"}
+_WIDE = {"overview", "band", "rskfcv", "stability", "validate", "programs", "compare"}
 _SHOWN = {
     "associate": ["outcome", "n", "beta_std", "ci_low", "ci_high", "pval_adj", "delta_r2", "coding", "status"],
+    "compare": ["program", "variable", "level", "trait", "estimate", "ci_low", "ci_high", "pval_adj", "status"],
     "deg_contrasts": ["contrast", "n_first", "n_second", "n_genes", "n_up", "n_down", "status"],
     "programs": ["program", "size", "mean_r", "pval_heldout", "follows", "follows_share"],
     "scan": ["goi", "n_partners", "de", "ip_x", "iprs", "n_module", "overlap_goi", "status"],
@@ -86,7 +87,9 @@ def _section(stored: Stored, subset: str, figures: list[tuple[Plot, Path]], note
         verdict=verdict(stored, subset) if stored.kind == "fit" else None,
         sentences=sentences(stored, subset),
         warnings=list(dict.fromkeys(warnings)),
-        tables=[stored.table(name, subset)[columns].head(30) for name, columns in _SHOWN.items() if stored.has(name)],
+        tables=[
+            stored.table(name, subset).filter(columns).head(30) for name, columns in _SHOWN.items() if stored.has(name)
+        ],
         figures=[(plot, path) for plot, path in figures if plot.subset == subset],
     )
 

@@ -22,9 +22,12 @@ DonorTotals: TypeAlias = str | Mapping[Any, float] | pd.Series | pd.DataFrame | 
 class DonorValues:
     """Looks up a stored analysis's donors in a table, if there is one, and then in `.obs`."""
 
-    def __init__(self, stored: Stored, table: DonorTable = None, needed: Collection[str] = ()) -> None:
-        stored.require_donors()
-        self.stored, self.donors = stored, stored.all_donors
+    def __init__(
+        self, stored: Stored, table: DonorTable = None, needed: Collection[str] = (), donors: pd.Index | None = None
+    ) -> None:
+        if donors is None:
+            stored.require_donors()
+        self.stored, self.donors = stored, stored.all_donors if donors is None else donors
         self.table: pd.DataFrame | None = None
         self.warnings: tuple[Warning, ...] = ()
         self._whole: dict[str, tuple[pd.Series, Ints]] = {}
@@ -60,22 +63,35 @@ class DonorValues:
 
     def get(self, name: str, argument: str, subset: str) -> pd.Series:
         """Return a variable by donor code."""
+        values = self._from_table(name, argument)
+        values = self._from_obs(name, argument, subset) if values is None else values
+        self._check(values, np.arange(len(self.donors)), name)
+        return values.reset_index(drop=True)
+
+    def by_cell(self, name: str, argument: str, cells: Ints, donors: Ints) -> pd.Series:
+        """Return a variable in some cells, whose donors are given. In `.obs`, it may vary within a donor."""
+        values = self._from_table(name, argument)
+        values = column(self.stored.adata.obs, name, argument).iloc[cells] if values is None else values.iloc[donors]
+        is_first = ~pd.DataFrame({"donor": donors, "value": pd.factorize(values)[0]}).duplicated().to_numpy()
+        self._check(values[is_first], donors[is_first], name)
+        return values.reset_index(drop=True)
+
+    def _from_table(self, name: str, argument: str) -> pd.Series | None:
         obs = self.stored.adata.obs
         headings = [] if self.table is None else list(self.table.columns)
         alike = [heading for heading in headings if str(heading).casefold() == name.casefold()]
         if name in headings or len(alike) == 1:
-            values = column(self.table, name if name in headings else alike[0], argument, "donor_table")
-        elif self.table is not None and name not in obs.columns:
+            return column(self.table, name if name in headings else alike[0], argument, "donor_table")
+        if self.table is not None and name not in obs.columns:
             hint = did_you_mean(name, [*self.table.columns, *obs.columns]) or f" The table has {listing(self.table)}."
             raise MissingError(f"{arg(argument)}: there is no column {name!r} in {arg('donor_table')} or `.obs`.{hint}")
-        else:
-            values = self._from_obs(name, argument, subset)
+        return None
+
+    def _check(self, values: pd.Series, donors: Ints, name: str) -> None:
         check_not_mistyped(values, name)
         if is_numeric(values) and (infinite := np.isinf(as_floats(values))).any():
-            raise InputError(
-                f"{name!r} is infinite for the donors {listing(self.donors[infinite])}. Make it NaN there."
-            )
-        return values.reset_index(drop=True)
+            affected = listing(self.donors[np.unique(donors[infinite])])
+            raise InputError(f"{name!r} is infinite for the donors {affected}. Make it NaN there.")
 
     def _from_obs(self, name: str, argument: str, subset: str) -> pd.Series:
         if name not in self._whole:

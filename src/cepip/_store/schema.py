@@ -61,6 +61,11 @@ def obs_name(key: str, name: str) -> str:
     return f"{key}_{name}"
 
 
+def obsm_name(name: str, index_name: object) -> str:
+    """Return a column of `.obsm`. anndata cannot save one with a slash, or one that is named like the index."""
+    return name.replace("/", "_") + "_" * (name == index_name)
+
+
 def colors_name(key: str, name: str) -> str:
     """Return the `.uns` entry that scanpy takes a column's colours from."""
     return f"{key}_{name}_colors"

@@ -19,7 +19,7 @@ from .._core.labels import LABELS, final_groups
 from .._read.frames import from_codes, in_memory
 from . import checksum, migrate
 from .entry import Done
-from .schema import DEFAULT_KEYS, Kind, colors_name, obs_name
+from .schema import DEFAULT_KEYS, Kind, colors_name, obs_name, obsm_name
 from .stored import Stored, check_is_anndata, is_result, label_colors, label_order, result_keys
 
 
@@ -132,10 +132,8 @@ class Target:
     def _commit(self, *, uns: dict[str, Any], obs: dict[str, Any], obsm: dict[str, pd.DataFrame]) -> AnnData | None:
         """Set the given entries, and remove those given as None."""
         target = self.adata.copy() if self.copy else self.adata
-        for frame in obsm.values():  # anndata cannot save a column with a slash, or one that is named like the index
-            frame.columns = pd.Index(
-                [name.replace("/", "_") + "_" * (name == frame.index.name) for name in frame.columns], dtype=object
-            )
+        for frame in obsm.values():
+            frame.columns = pd.Index([obsm_name(name, frame.index.name) for name in frame.columns], dtype=object)
         old_obs: Any = target.obs
         old_uns, old_obsm = dict(target.uns), {key: target.obsm.get(key) for key in obsm}
         if target.is_view:  # this makes it an object of its own, with anndata's warning that the parent is spared

@@ -2,6 +2,7 @@
 
 from .._docs import public_functions
 from ._cells import *
+from ._compare import *
 from ._cscore import *
 from ._deg import *
 from ._programs import *

@@ -2,6 +2,7 @@
 
 from .._docs import public_functions
 from ._band import *
+from ._compare import *
 from ._cscore import *
 from ._curves import *
 from ._donors import *

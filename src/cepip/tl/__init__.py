@@ -1,6 +1,7 @@
 """Tools. Each reads an AnnData and stores its result there."""
 
 from .._docs import public_functions
+from ._compare import *
 from ._cscore import *
 from ._deg import *
 from ._downstream import *

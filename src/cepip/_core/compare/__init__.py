@@ -1,0 +1,1 @@
+"""How a state differs between conditions, with donors as the replicates."""

@@ -1,0 +1,44 @@
+"""A trait's value in each sample: a donor's cells in one condition. Samples are numbered from 0, without gaps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..cscore.jackknife import Sums
+
+
+class Measured(NamedTuple):
+    """By sample. The value is NaN where it cannot be had."""
+
+    value: Floats
+    noise: Floats
+    """About the variance that sampling the cells gives it. It only sets weights."""
+
+
+def sample_means(values: Floats, sample: Ints) -> Measured:
+    """Average the cells' values. The samples share one variance, since a small one cannot show its own."""
+    sizes = np.bincount(sample)
+    means = np.bincount(sample, values) / sizes
+    within = np.sum((values - means[sample]) ** 2) / max(values.size - sizes.size, 1)
+    return Measured(means, within / sizes)
+
+
+def sample_couplings(sums: Sums, condition: Ints) -> Measured:
+    """Return the correlation of two columns of counts, free of counting noise. Both arguments are by sample.
+
+    A sample's own variances are often not positive. So the correlation is expanded to first order about the pooled
+    moments of its condition, which makes each value linear in the sample's sums, and unbiased however small it is.
+    """
+    value, noise = np.full((2, condition.size), np.nan)
+    for level in np.unique(condition):
+        own = np.flatnonzero(condition == level)
+        pooled = sums[own].total()
+        if np.isnan(r := pooled.correlation()[0, 1]):
+            continue
+        variances = np.diagonal(pooled.products / pooled.weights)
+        products, weights = sums.products[own], sums.weights[own]
+        relative = products / np.where(weights > 0, weights, np.nan) / np.sqrt(np.outer(variances, variances))
+        value[own] = relative[:, 0, 1] + r * (1 - (relative[:, 0, 0] + relative[:, 1, 1]) / 2)
+        noise[own] = 1 / (np.where(weights[:, 0, 1] > 0, weights[:, 0, 1], np.nan) * variances.prod())
+    return Measured(value, noise)
