@@ -44,10 +44,8 @@ class Design:
         unadjusted: dict[int, Effect] = {}
         try:
             if codes:
-                found = unadjusted = self._fit(measured, used, codes, None)
-                if depth is not None:
-                    found = {}
-                    found = self._fit(measured, used, codes, depth)
+                unadjusted = self._fit(measured, used, codes, None)
+                found = unadjusted if depth is None else self._fit(measured, used, codes, depth)
         except AnalysisError as error:
             lacks |= dict.fromkeys(codes, str(error))
         return [
