@@ -11,6 +11,7 @@ from scipy import stats
 
 import cepip
 from cepip import get, pl, tl
+from cepip._cli import main
 from cepip._core.compare.model import effects, variance_components
 from cepip._core.compare.traits import Measured, sample_couplings
 from cepip._core.cscore.jackknife import sums_by_unit
@@ -323,3 +324,13 @@ def test_the_reference_of_associate_is_the_zero_level(analysed):
     np.testing.assert_allclose(second["beta_std"], -first["beta_std"])
     with pytest.raises(cepip.InputError, match="Use 'early' or 'late'"):
         tl.associate(analysed, "stage", reference="middle")
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-adjust-depth"]])
+def test_the_command_adjusts_for_depth_unless_told_not_to(toy, tmp_path, flags):
+    toy.write_h5ad(tmp_path / "data.h5ad")
+    options = ["--goi", "GOI", "--donor-key", "donor", "--outcomes", "cognition"]
+    options += ["--no-cmrf", "--no-checks", "--no-figures", "--quiet"]
+    assert main(["run", str(tmp_path / "data.h5ad"), "--out", str(tmp_path / "out"), *options, *flags]) == 0
+    annotated = ad.read_h5ad(tmp_path / "out" / "05_annotated.h5ad")
+    assert get.associate(annotated)["depth_adjusted"].tolist() == [not flags]
