@@ -129,7 +129,7 @@ class Counts:
 def varying_within(covariates: Standardised, depth: Floats, levels: Ints) -> Standardised:
     """Drop the terms that a mean for each level already accounts for."""
     kept = independent_columns(centre_within(covariates.columns, depth, levels))
-    return Standardised(covariates.columns[:, kept], covariates.scales[kept], [covariates.terms[at] for at in kept])
+    return Standardised(covariates.matrix[:, kept], covariates.scales[kept], [covariates.terms[at] for at in kept])
 
 
 def check_size(
