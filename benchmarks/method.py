@@ -10,6 +10,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 from scipy.stats import kendalltau
 
 import cepip
@@ -55,6 +56,8 @@ report("tl.cepip, atlas_13k, two threads", f"{two:.3f} s, {one / two:.2f}x one t
 report("tl.fit (the k search)", f"{1e3 * search:.1f} ms")
 few, many = (seconds(fit(atlas_like(13_331, n_donors)), 21) for n_donors in (80, 1000))
 report("tl.fit, 1,000 donors against 80", f"{many / few:.2f}x")
+adata.obs["batch"] = (np.arange(adata.n_obs) % 200).astype(str)
+report("tl.fit, a batch of 200 levels against none", f"{seconds(fit(adata, covariates='batch'), 9) / search:.1f}x")
 run(adata)()
 cepip.tl.class_tests(adata, jt_permutations=1, hoeffding_permutations=1)
 tests = seconds(lambda: cepip.tl.class_tests(adata))
