@@ -58,7 +58,7 @@ def _advice(expression: Expression, kind: str, needs: str) -> str:
     if not expression.is_rna.all():
         return 'Keep the features whose `feature_types` is "Gene Expression", and normalise their counts alone.'
     if kind == MIXED:
-        return "Process all cells together, from their counts."
+        return "Normalise and log all cells again from their counts, together or with one `target_sum`."
     if needs == LOG and kind in {COUNTS, UNLOGGED}:
         are_normalised = kind == UNLOGGED and expression.kind.step_share and expression.sample[0].max() > 1
         return "Run `sc.pp.log1p(adata)` first." if are_normalised else Spelling.current.normalising()

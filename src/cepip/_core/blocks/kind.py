@@ -177,8 +177,10 @@ def _fault_of_normalising(rows: sparse.csr_array, kind: Kind) -> str | None:
     targets = [run for run in np.split(ordered, 1 + np.flatnonzero(np.diff(ordered) > 2e-5)) if run.size >= 5]
     if 2 * sum(map(len, targets)) > totals.size and targets[-1][0] - targets[0][0] > np.log(1.5):
         return MIXED
+    if rows.shape[1] < _MANY_GENES or totals.std() < 0.2:  # a divisor that varies so little ties no genes together
+        return None
     (slope, _), covariance = np.polyfit(-units, totals - units, 1, cov=True)
-    return JOINT if rows.shape[1] >= _MANY_GENES and slope + 3 * np.sqrt(covariance[0, 0]) < 0.5 else None
+    return JOINT if slope + 3 * np.sqrt(covariance[0, 0]) < 0.5 else None
 
 
 def _spread_of_totals(rows: sparse.csr_array, kind: Kind) -> float:
