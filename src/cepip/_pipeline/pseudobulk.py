@@ -49,7 +49,7 @@ def sum_by_sample(
     obs = design[["subset", "donor", "group"]].assign(
         n_cells=sizes, psbulk_cells=sizes, psbulk_counts=counts.sum(axis=1)
     )
-    obs = obs.join(variables.iloc[first].reset_index(drop=True), rsuffix="_obs")
+    obs = obs.join(variables.iloc[first].reset_index(drop=True).rename(columns={name: f"{name}_obs" for name in obs}))
     for name in obs.select_dtypes("category"):  # a level without rows makes a design matrix singular
         obs[name] = obs[name].cat.remove_unused_categories()
     named = design if len(stored.subsets) > 1 else design.drop(columns="subset")
