@@ -208,6 +208,7 @@ def test_other_values_are_refused_though_the_chosen_genes_are_small(counts, kind
     "process",
     [
         lambda values: np.log1p(values),
+        lambda values: np.log1p(values * np.random.default_rng(0).lognormal(0, 0.1, (len(values), 1))),
         lambda values: np.log1p(normalised(values)).round(1),
         lambda values: np.log1p(normalised(values)).astype(np.float16).astype(np.float32),
         lambda values: np.log1p(values * np.random.default_rng(0).uniform(0.7, 1, values.shape)),
@@ -325,3 +326,15 @@ def test_a_composite_that_is_constant_in_each_donor_is_refused(toy, partners, do
     toy.obs["barcode"] = toy.obs_names
     with refused(toy, "does not vary within donors"):
         cepip.tl.fit(toy, "GOI", partners, donor_key=donor_key)
+
+
+def test_a_covariate_that_repeats_the_goi_is_refused(toy):
+    toy.obs["copy"] = 2 * toy[:, "GOI"].X.toarray().ravel() + 1
+    with refused(toy, "'copy' repeats the GOI"):
+        cepip.tl.fit(toy, "GOI", PARTNERS, donor_key="donor", covariates="copy")
+
+
+def test_levels_that_leave_most_cells_alone_are_refused(toy):
+    toy.obs["well"] = np.random.default_rng(0).integers(190, size=toy.n_obs).astype(str)
+    with refused(toy, "alone in their donor and level of 'well'"):
+        cepip.tl.cscore(toy, GENES, donor_key="donor", covariates="well", layer="counts")

@@ -71,6 +71,11 @@ class CountSource:
                 codes if levels is None else levels * (int(codes.max()) + 1) + codes, return_inverse=True
             )[1]
         if levels is not None:
+            if factors and (n_alone := np.sum(np.bincount(levels) == 1)) > cells.size / 4:
+                raise AnalysisError(
+                    f"{n_alone:,} of {cells.size:,} cells are alone in their donor and level of {listing(factors)}, "
+                    "and so would show nothing. Merge levels, or leave out a covariate."
+                )
             covariates = varying_within(covariates, depth, levels)
         is_checked = self.depth_key is None and not self.expression.cell_totals(cells).scale.n_not_finite
         return Counts(self.expression, cells, depth, covariates, warnings, is_checked, levels)

@@ -7,7 +7,7 @@ import numpy as np
 from ..._core.arrays import Bools, Floats, Ints
 from ..._core.covariates import Covariates, Term, column_means
 from ..._core.cut import Cut
-from ..._core.errors import AnalysisError
+from ..._core.errors import AnalysisError, arg
 from ..._core.smooth.explanatory import CurveModel
 from ..._core.smooth.settings import Smoothing
 from ..._core.smooth.spline import Cubics
@@ -96,6 +96,10 @@ class FitStep(Smoothing, Step):
         if x.size < MIN_CELLS:
             raise AnalysisError(f"There are {x.size} cells to analyse, and the fit needs {MIN_CELLS}.")
         design = covariates.standardised() if covariates else None
+        if design and x.std() > 0:
+            r = design.matrix.T @ (x - x.mean()) / x.std(ddof=1) / (x.size - 1)
+            if copies := [design.names[at] for at in np.flatnonzero(np.abs(r) > 1 - 1e-9)]:
+                raise AnalysisError(f"The covariate {copies[0]!r} repeats the GOI. Remove it from {arg('covariates')}.")
         fit = self.fit(x, run.cells.y, run.donors, self.k, design.matrix if design else None)
         if fit.de_pop > 1 - 1e-10:
             raise AnalysisError("The composite is an exact function of the GOI. Choose partners other than the GOI.")
