@@ -147,7 +147,7 @@ TABLE = [
     ("screen", "log", GOI | {"max_cells": 300}, {"strata": "sex", "rng": 1}),
     ("screen", "log", GOI | {"method": "adjusted"}, CELLS | {"covariates": ["activity"], "depth_key": "depth"}),
     ("screen", "log", GOI | {"method": "adjusted"}, {"n_partners": 4, "fdr": 0.99}),
-    ("screen", "counts", GOI | {"method": "cscore"}, {"min_est": 0.8, "fdr": 0.0, "donor_key": "donor"}),
+    ("screen", "counts", GOI | {"method": "cscore"}, {"min_est": 0.8, "fdr": 0.0, "donor_key": "batch"}),
     ("screen", "log", GOI | WRONG, {"check_values": False}),
     ("programs", "log", {"donor_key": "donor"}, SOURCE | CELLS | {"covariates": ["activity"], "depth_key": "depth"}),
     ("programs", "log", {}, {"n_genes": 40, "min_size": 10, "max_size": 6, "max_cells": 300, "exclude": ["MOD2"]}),

@@ -111,7 +111,9 @@ def test_the_memory_of_the_bend_does_not_grow_with_its_resamples(analysed):
 @pytest.mark.parametrize(("goi", "covariates"), [(None, []), (None, ["age", "sex"]), ("GOI", ["age", "sex"])])
 def test_the_estimate_of_cscore_is_near_its_peak(toy, goi, covariates):
     genes = list(toy.var_names)
-    work = partial(tl.cscore, toy, genes, goi=goi, covariates=covariates, layer="counts", depth_key="total_counts")
+    work = partial(
+        tl.cscore, toy, genes, goi=goi, covariates=covariates, layer="counts", depth_key="total_counts", n_jobs=1
+    )
     with quietly():
         work()  # compiling takes memory too
     assert 1 < memory_needed(1 if goi else 300, 300, len(covariates), toy.n_obs) / peak_of(work) < 5
