@@ -334,3 +334,23 @@ def test_the_command_adjusts_for_depth_unless_told_not_to(toy, tmp_path, flags):
     assert main(["run", str(tmp_path / "data.h5ad"), "--out", str(tmp_path / "out"), *options, *flags]) == 0
     annotated = ad.read_h5ad(tmp_path / "out" / "05_annotated.h5ad")
     assert get.associate(annotated)["depth_adjusted"].tolist() == [not flags]
+
+
+@pytest.mark.parametrize("tool", ["compare", "associate"])
+def test_a_variable_that_a_covariate_of_the_fit_holds_is_refused(toy, tool):
+    toy.obs["lane"] = toy.obs["diagnosis"].astype(str) + toy.obs["sex"].astype(str)
+    cepip.tl.cepip(toy, "GOI", donor_key="donor", covariates="lane", cmrf=False)
+    cepip.tl.donor_shares(toy)
+    getattr(cepip.tl, tool)(toy, "cognition")
+    with pytest.raises(
+        cepip.InputError, match="'lane' out of the composite, which erases the difference in 'diagnosis'"
+    ):
+        getattr(cepip.tl, tool)(toy, "diagnosis")
+
+
+def test_a_stray_level_is_not_the_reference(toy):
+    toy.obs["sex"] = np.where(toy.obs["donor"] == toy.obs["donor"].iloc[0], "?", toy.obs["sex"].astype(str))
+    cepip.tl.fit(toy, "GOI", donor_key="donor")
+    with pytest.warns(cepip.CepipWarning, match="1 of 2 comparisons"):
+        cepip.tl.compare(toy, "sex")
+    assert "?" not in set(cepip.get.compare(toy)["reference"])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .arrays import Array, Floats
+from .arrays import Array, Floats, Ints
 from .errors import AnalysisError, arg, listing
 
 
@@ -70,6 +70,18 @@ class Covariates:
     def joined(self, other: "Covariates") -> "Covariates":
         """Add further covariates of the same cells."""
         return Covariates(sparse.hstack([self.matrix, other.matrix], format="csr"), [*self.terms, *other.terms])
+
+    def holder_of(self, codes: Ints) -> str | None:
+        """Name a categorical covariate within each of whose levels some codes are constant. −1 is a missing code."""
+        known = codes >= 0
+        if np.unique(codes[known]).size < 2:
+            return None
+        for column in dict.fromkeys(term.column for term in self.terms if term.level is not None):
+            own = [position for position, term in enumerate(self.terms) if term.column == column]
+            levels = self.matrix[:, own].indices[known].astype(np.int64)
+            if np.unique(levels * (codes.max() + 1) + codes[known]).size == np.unique(levels).size:
+                return column
+        return None
 
     def standardised(self) -> Standardised:
         """Keep the terms that these cells can estimate, and refuse collinear ones.

@@ -1,14 +1,15 @@
 """Going on from a stored result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import InputError, MissingError
+from .._core.errors import InputError, MissingError, arg
 from .._core.parallel import thread_count
 from .._read.depth import log_depth_if_known
 from .._read.expression import Expression
@@ -71,6 +72,23 @@ class Analysis:
     def log_depth(self, depth_key: str | None) -> Floats | None:
         """Return the analysed cells' log depth, if it is known."""
         return inherited_log_depth(self.stored, self.stored.positions(), depth_key)
+
+    def check_not_erased(self, names: Sequence[str], values_in: Callable[[str, str], pd.Series]) -> None:
+        """Refuse variables that the fit's covariates took out. `values_in(name, subset)` gives one by cell."""
+        if not self.relation.covariates:
+            return
+        self.read_covariates()
+        for name in names:
+            holders = (
+                run.cells.covariates.holder_of(pd.factorize(values_in(name, subset))[0])
+                for subset, run in self.runs.items()
+                if run.cells.covariates and run.cells.donors is not None
+            )
+            if holder := name if name in self.relation.covariates else next(filter(None, holders), None):
+                raise InputError(
+                    f"The fit has taken {holder!r} out of the composite, which erases the difference in {name!r}. "
+                    f"Rerun `cepip.tl.cepip` without it in {arg('covariates')}."
+                )
 
     def read_covariates(self) -> None:
         """Give the runs the fit's covariates again, unless they have changed."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.arrays import Floats, Ints
-from .._core.compare.design import Design
+from .._core.compare.design import MIN_DONORS, Design
 from .._core.compare.traits import sample_means
 from .._core.errors import AnalysisError, InputError, arg
 from .._read.frames import as_floats, identities, is_numeric, levels_of, texts
@@ -70,7 +70,10 @@ def _code_levels(values: pd.Series, name: str, reference: str | None) -> tuple[F
         raise AnalysisError(f"{name} is {texts(levels)[0]!r} in all of these cells.")
     if reference is not None and reference not in identities(levels):
         raise AnalysisError(f"none of these cells has the reference {reference!r}.")
-    first = 0 if reference is None else identities(levels).index(reference)
+    # A stray level, such as a "?" that sorts first, would leave nothing to compare with.
+    first = (
+        int(np.argmax(np.bincount(codes) >= MIN_DONORS)) if reference is None else identities(levels).index(reference)
+    )
     order = np.argsort(np.arange(len(levels)) != first, kind="stable")
     return np.argsort(order)[codes].astype(float), identities(levels[order])
 

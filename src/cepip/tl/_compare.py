@@ -15,8 +15,8 @@ __all__ = ["compare"]
 
 @documented(
     variables="Variables of the donors or of their samples: levels, or numbers. Each is tested on its own.",
-    reference="The level that the others are compared with, or a dict of them by variable. By default, the first.\n"
-    "A numeric variable that is given one is read as levels.",
+    reference="The level that the others are compared with, or a dict of them by variable. By default, the\n"
+    "first that has three samples. A numeric variable that is given one is read as levels.",
     covariates="Variables of the donors or of their samples to adjust for. Categorical ones become indicators.",
     donor_table="A table indexed by donor, or the path of one (CSV, TSV or xlsx). Variables that it lacks are\n"
     "taken from `.obs`.",

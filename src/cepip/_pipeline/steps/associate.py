@@ -95,6 +95,10 @@ class AssociateStep(Step):
         outcomes = {
             subset: {name: values.get(name, "outcomes", subset) for name in self.outcomes} for subset in analysis.runs
         }
+        analysis.check_not_erased(
+            self.outcomes,
+            lambda name, subset: outcomes[subset][name].iloc[analysis.stored.values("donor")[rows[subset]]],
+        )
         pooled = {name: pd.concat([own[name] for own in outcomes.values()]) for name in self.outcomes}
         references = references_of(pooled, self.reference)
         return {

@@ -114,11 +114,12 @@ class CompareStep(Step):
     def run_all(self, analysis: "Analysis") -> Mapping[str, Result]:
         stored, relation = analysis.stored, analysis.relation
         values = DonorValues(stored, self.donor_table, [*self.variables, *self.covariates])
-        if erased := [name for name in self.variables if name in relation.covariates]:
-            raise InputError(
-                f"The fit has taken {listing(erased)} out of the composite, which erases the difference. "
-                f"Rerun `cepip.tl.cepip` without it in {arg('covariates')}."
-            )
+        analysis.check_not_erased(
+            self.variables,
+            lambda name, subset: values.by_cell(
+                name, "variables", stored.rows[subset], stored.values("donor")[stored.rows[subset]]
+            ),
+        )
         subsets = {}
         for name, run in analysis.runs.items():
             if run[Fit].status == OK and run.cells.donors is not None:
