@@ -7,7 +7,7 @@ from ._core.errors import CepipWarning, ConvergenceWarning, InputError, NoInflec
 
 if TYPE_CHECKING:
     from . import datasets, get, pl, tl
-    from ._report import save
+    from ._report.saving import save
 
 __all__ = [
     "CepipWarning",
@@ -25,7 +25,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # numba and matplotlib are slow to import, so each part loads on first use.
     if name == "save":
-        return import_module("._report", __name__).save
+        return import_module("._report.saving", __name__).save
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
     if name in __all__:

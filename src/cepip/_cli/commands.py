@@ -20,10 +20,10 @@ from .._pipeline.steps.inflection import InflectionStep
 from .._pipeline.steps.skcs import SkcsStep
 from .._read.donor_table import read_donor_table
 from .._read.expression import Expression
-from .._report import save_with
 from .._report.checks import run_cheap_checks
 from .._report.folder import check_folder, last_save
 from .._report.prose import verdict
+from .._report.saving import save_with
 from .._store.stored import Stored
 from .files import read_file, write_file
 from .messages import Flags, one_line

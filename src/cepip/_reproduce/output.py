@@ -11,8 +11,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import CepipWarning
-from .._report import save_with
 from .._report.folder import staged
+from .._report.saving import save_with
 from ..datasets._download import published_file
 from ..datasets._seaad import read_published
 
