@@ -22,7 +22,7 @@ def run(path, backed):
     results = {"read_h5ad": measure(lambda: opened.append(ad.read_h5ad(path, backed=backed)))}
     adata, partners = opened[0], [f"g{i}" for i in range(1, 10)]
     results["tl.cepip"] = measure(lambda: cepip.tl.cepip(adata, "g0", partners, donor_key="donor"))
-    results["tl.deg"] = measure(lambda: cepip.tl.deg(adata))
+    results["tl.deg"] = measure(lambda: cepip.tl.deg(adata, test="wilcoxon"))
     results['tl.deg(unit="cell")'] = measure(lambda: cepip.tl.deg(adata, unit="cell"))
     for label, (time, peak) in results.items():
         report(f"{'backed' if backed else 'in memory'}: {label}", f"{time:.1f} s, {peak:.2f} GB more")
