@@ -17,6 +17,7 @@ from ..jit import kernel
 from ..memory import free_bytes
 from ..parallel import active_client, compute_tasks, progress, share, thread_map
 
+C = TypeVar("C")
 R = TypeVar("R")
 Sparse: TypeAlias = sparse.csr_array | sparse.csc_array
 
@@ -64,6 +65,13 @@ class Matrix:
     is_lazy: bool = False
     n_threads: int = 1
 
+    @staticmethod
+    def of_tiles(tiles: list[Tile]) -> "Matrix":
+        """Join all the tiles of a pass in memory."""
+        block = _join(tiles)
+        cells, genes = map(range, block.shape)
+        return Matrix([Slab(cells, genes, partial(_same, block))], np.array(cells, int), np.array(genes, int))
+
     @property
     def shape(self) -> tuple[int, int]:
         """Cells and genes selected."""
@@ -79,12 +87,21 @@ class Matrix:
 
     def map(self, func: Callable[[Tile], R]) -> Iterator[R]:
         """Apply a function to every tile, in one pass, and yield the results in order."""
-        cuts = self._cuts()
+        return self._pass(partial(_apply, func), self._cuts())
+
+    def map_and_keep(self, func: Callable[[Tile], R], other: "Matrix", tiles: list[Tile]) -> Iterator[R]:
+        """Do as `map` does, and in the same pass add another selection of these slabs to `tiles`."""
+        jobs = [(slab, cuts) for slab in self.slabs if any(cuts := (self._cut(slab), other._cut(slab)))]
+        for results, kept in self._pass(partial(_apply_and_keep, func), jobs):
+            tiles += kept
+            yield from results
+
+    def _pass(self, work: Callable[[Any, C], R], jobs: Sequence[tuple[Slab, C]]) -> Iterator[R]:
         if self.is_lazy:
-            results = compute_tasks(self._tasks(func))
+            results = compute_tasks(_tasks(work, jobs))
         else:
-            results = thread_map(lambda job: _apply(func, job[0].source(), job[1]), cuts, self.n_threads)
-        return progress(results, "Reading", len(cuts))
+            results = thread_map(lambda job: work(job[0].source(), job[1]), jobs, self.n_threads)
+        return progress(results, "Reading", len(jobs))
 
     def to_dense(self) -> Floats:
         """Read the selection, which must be small, as genes × cells."""
@@ -140,21 +157,15 @@ class Matrix:
             return (func(list(part.map(_same))) for func, part in parts)
         from dask import delayed
 
-        return compute_tasks([delayed(_call)(share(func), part._tasks(_same)) for func, part in parts], batch=1)
-
-    def _tasks(self, func: Callable[[Tile], R]) -> list[Any]:
-        from dask import delayed
-
-        shared = share(func)
-        return [delayed(_apply)(shared, slab.source, share(cut)) for slab, cut in self._cuts()]
+        read = partial(_apply, _same)
+        return compute_tasks([delayed(_call)(share(func), _tasks(read, part._cuts())) for func, part in parts], batch=1)
 
     def _cuts(self) -> list[tuple[Slab, _Cut]]:
-        cuts = []
-        for slab in self.slabs:
-            (rows, cells), (columns, genes) = _overlap(self.cells, slab.cells), _overlap(self.genes, slab.genes)
-            if cells.stop > cells.start and genes.stop > genes.start:
-                cuts.append((slab, _Cut(rows, columns, cells, genes)))
-        return cuts
+        return [(slab, cut) for slab in self.slabs if (cut := self._cut(slab))]
+
+    def _cut(self, slab: Slab) -> _Cut | None:
+        (rows, cells), (columns, genes) = _overlap(self.cells, slab.cells), _overlap(self.genes, slab.genes)
+        return _Cut(rows, columns, cells, genes) if cells.stop > cells.start and genes.stop > genes.start else None
 
 
 def dense_batches(sizes: Ints, longest: int | None = None) -> list[slice]:
@@ -187,8 +198,22 @@ def _same(value: R) -> R:
     return value
 
 
-def _call(func: Callable[[list[Tile]], R], tiles: list[Tile]) -> R:
-    return func(tiles)
+def _call(func: Callable[..., R], *arguments: Any) -> R:
+    return func(*arguments)
+
+
+def _tasks(work: Callable[[Any, C], R], jobs: Sequence[tuple[Slab, C]]) -> list[Any]:
+    from dask import delayed
+
+    shared = share(work)
+    return [delayed(_call)(shared, slab.source, share(cut)) for slab, cut in jobs]
+
+
+def _apply_and_keep(
+    func: Callable[[Tile], R], block: Any, cuts: tuple[_Cut | None, _Cut | None]
+) -> tuple[list[R], list[Tile]]:
+    own, kept = cuts
+    return [_apply(func, block, own)] if own else [], [_apply(_same, block, kept)] if kept else []
 
 
 def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
