@@ -22,13 +22,16 @@ class Concordance:
 def concordance(x: Ranks, y: Ranks) -> Concordance:
     """Score every cell in O(n log n)."""
     n = x.level.size
-    x_centred, y_centred = x.average - (n + 1) / 2, y.average - (n + 1) / 2
     net = net_concordant(x, y)
     x_untied, y_untied = (n - x.sizes[x.level]).astype(np.float64), (n - y.sizes[y.level]).astype(np.float64)
-    pairs = np.sqrt(x_untied * y_untied)
-    pairs[pairs == 0] = 1
     tau = net.sum() / np.sqrt(x_untied.sum() * y_untied.sum())
-    return Concordance(4 * x_centred * y_centred / (n - 1) ** 2, net / pairs, spearman(x, y), float(tau))
+    return Concordance(*scores(n, x.average, y.average, net, x_untied * y_untied), spearman(x, y), float(tau))
+
+
+def scores(n: int, x_ranks: Floats, y_ranks: Floats, net: Floats, untied: Floats) -> tuple[Floats, Floats]:
+    """Return the two scores of cells among n. `untied` is the product of their untied pairs in x and in y."""
+    middle = (n + 1) / 2
+    return 4 * (x_ranks - middle) * (y_ranks - middle) / (n - 1) ** 2, net / np.sqrt(np.maximum(untied, 1))
 
 
 def spearman(x: Ranks, y: Ranks) -> float:
