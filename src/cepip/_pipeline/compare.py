@@ -9,7 +9,7 @@ from .._read.frames import column, identities, levels_of
 from .._read.population import read_labels
 from .._store.donors import DonorValues
 from .._store.entry import Done
-from .._store.programs import partners_in_programs
+from .._store.programs import genes_of_programs
 from .._store.schema import obsm_name
 from .._store.stored import Stored, open_result
 from .._store.write import Target
@@ -52,7 +52,7 @@ def run_compare(adata: AnnData, step: CompareStep, *, key: str, copy: bool) -> A
 
 def _programs(stored: Stored, subset: str) -> tuple[Ints, list[State]] | None:
     """Return a subset's cells and programs. Its cells are those with scores, since a mask may have been an array."""
-    hubs, partners = partners_in_programs(stored, subset)
+    hubs = genes_of_programs(stored, subset)
     if not hubs:
         return None
     scores, groupby = stored.scores, stored.params["groupby"]
@@ -65,6 +65,6 @@ def _programs(stored: Stored, subset: str) -> tuple[Ints, list[State]] | None:
         is_own = is_own & (codes == identities(levels).index(identities([subset])[0]))
     cells = np.flatnonzero(is_own)
     return cells, [
-        State(scores[name].to_numpy()[cells].astype(float), [hub, *partners[hub]], hub)
+        State(scores[name].to_numpy()[cells].astype(float), hubs[hub], hub)
         for hub, name in zip(hubs, names, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Finding each subset's programs, and scoring its cells."""
+"""Finding each subset's programs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -6,63 +6,32 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from .._core.arrays import Floats, Ints
-from .._core.blocks.levels import gather, own_scores
+from .._core.blocks.levels import gather
 from .._core.blocks.matrix import Matrix, runs_of
 from .._core.blocks.scale import Scale
 from .._core.blocks.totals import gene_totals
-from .._core.errors import OK, AnalysisError, InputError, arg, check_number, listing
+from .._core.errors import OK, AnalysisError, InputError, arg, check_number
 from .._core.memory import check_fits
 from .._core.partners.adjusted import Adjusted, Nuisance
 from .._core.partners.screen import ScreenSettings, choose_cells
-from .._core.programs.find import Program, find_programs
+from .._core.programs.find import find_programs
 from .._core.programs.heldout import halves, held_out_p
-from .._core.programs.network import Network, correlate_all
-from .._core.tables import Table, stack
-from .._core.trust.controls import closest_column
+from .._core.programs.network import correlate_all
 from .._read.depth import depth_of_logs
 from .._read.expression import Exclude, Expression
 from .._read.kind import check_kind, left_out_warnings
-from .._read.population import Population, categories, quantities, read_covariates
+from .._read.population import Population, read_covariates
 from .._store import checksum
 from .._store.entry import Done
-from .._store.schema import Result, stored_in
-from .._store.stored import own_columns
 from .._store.write import Target
+from .program_results import Programs, correlation_table, score_cells, with_closest, with_donor_means
 from .screen import values_checksum
-from .step import copied_to_obs
 from .subsets import for_each, store
 
 _MIN_CELLS = 50
 _HELD_ENTRIES = 50_000_000
-_DRAWN_GENES = 300
-_MIN_SHARE = 0.02
-
-
-@dataclass(frozen=True, kw_only=True)
-class Programs(Result):
-    """A row for each program and for each of its genes, and what the plots need."""
-
-    n_cells: int = stored_in("summary")
-    n_cells_searched: int = stored_in("summary")
-    n_donors: int = stored_in("summary")
-    n_genes: int = stored_in("summary")
-    n_programs: int = stored_in("summary")
-    programs: Table = stored_in("tables")
-    program_genes: Table = stored_in("tables")
-    correlations: Table = stored_in("tables")
-    donor_scores: Table = stored_in("tables")
-
-    def describe(self, goi: str) -> str:
-        where = f"{self.n_genes:,.0f} genes in {self.n_cells:,.0f} cells"
-        if not self.n_programs:
-            return f"Among {where}, no set rises together beyond chance."
-        hubs = listing(self.programs["program"], 12)
-        return (
-            f"Among {where}, {self.n_programs:.0f} programs rise together beyond depth and donors. Their hubs: {hubs}."
-        )
 
 
 @dataclass(frozen=True)
@@ -129,11 +98,11 @@ def run_programs(
         )
 
     results = for_each(population.subsets, search, Programs if population.groupby else None)
-    scores = _score(expression, population, results)
+    scores = score_cells(expression.matrix, expression, population, results)
     for subset, result in results.items():
         if result.status == OK:
-            result = _with_closest(result, scores, target.adata, population.cells[levels[subset].at], nuisances[subset])
-            results[subset] = _with_donor_means(result, scores, population, subset)
+            result = with_closest(result, scores, target.adata, population.cells[levels[subset].at], nuisances[subset])
+            results[subset] = with_donor_means(result, scores, population, subset)
     params = (
         asdict(settings) | expression.params | population.params | {"exclude": expression.labels[~allowed].tolist()}
     )
@@ -174,7 +143,7 @@ def _hold(expression: Expression, population: Population, levels: dict[str, _Lev
         for code, level in enumerate(given[batch]):
             labels[level.at] = code
         matrix = expression.matrix.take_cells(population.cells[labels >= 0])
-        yield from gather(matrix, labels[labels >= 0], [level.genes for level in given[batch]])
+        yield from gather(matrix, labels[labels >= 0], [level.genes for level in given[batch]], np.float32)
 
 
 def _search(adjusted: Adjusted, names: pd.Index, level: _Level, settings: ProgramSettings, n_threads: int) -> Programs:
@@ -190,6 +159,12 @@ def _search(adjusted: Adjusted, names: pd.Index, level: _Level, settings: Progra
         hubs.append(free[np.argmax(np.minimum(level.detected[free], ScreenSettings.min_pct))])
     sizes, labels = np.array([program.genes.size for program in programs], int), names.to_numpy()
     genes = np.concatenate([np.empty(0, int), *(program.genes for program in programs)])
+    program_genes = {
+        "program": np.repeat(labels[hubs], sizes),
+        "gene": labels[genes],
+        "weight": np.concatenate([np.empty(0), *(program.weights for program in programs)]),
+        "is_hub": genes == np.repeat(hubs, sizes),
+    }
     return Programs(
         n_cells_searched=level.at.size,
         n_genes=names.size,
@@ -201,74 +176,7 @@ def _search(adjusted: Adjusted, names: pd.Index, level: _Level, settings: Progra
             "mean_r": np.array([network.among(program.genes).mean_r for program in programs]),
             "pval_heldout": held_out_p(adjusted, programs, parts, by_part),
         },
-        program_genes={
-            "program": np.repeat(labels[hubs], sizes),
-            "gene": labels[genes],
-            "weight": np.concatenate([np.empty(0), *(program.weights for program in programs)]),
-            "is_hub": genes == np.repeat(hubs, sizes),
-        },
-        correlations=_correlations(network, programs, hubs, labels),
+        program_genes=program_genes,
+        correlations=correlation_table(program_genes, lambda rows: network.r[np.ix_(genes[rows], genes[rows])]),
         warnings=level.warnings,
     )
-
-
-def _correlations(network: Network, programs: list[Program], hubs: list[int], names: np.ndarray) -> Table:
-    """List the pairs of the hubs and the programs' strongest genes."""
-    count = int(np.clip(_DRAWN_GENES // max(len(programs), 1), 5, 20))
-    genes = np.unique(np.concatenate([np.array(hubs, int), *(program.genes[:count] for program in programs)]))
-    first, second = (genes[at] for at in np.triu_indices(genes.size, 1))
-    return {"gene_1": names[first], "gene_2": names[second], "r": network.r[first, second]}
-
-
-def _score(expression: Expression, population: Population, results: dict[str, Programs]) -> pd.DataFrame:
-    """Give each cell the weighted mean of each of its subset's programs, in the column of that hub."""
-    levels = np.full(expression.adata.n_obs, -1)
-    tables = [{"owner": np.empty(0, int), "program": np.empty(0, object), "gene": "", "weight": 0.0}]
-    for code, (subset, result) in enumerate(results.items()):
-        levels[population.cells[population.subsets[subset]]] = code
-        tables += [{"owner": code, **result.program_genes}] if result.status == OK else []
-    genes = pd.DataFrame(stack(tables))
-    by_set = genes.groupby(["owner", "program"], sort=False)
-    sets, shares = by_set.size().reset_index(), genes["weight"] / by_set["weight"].transform("sum")
-    columns, hubs = pd.factorize(sets["program"])
-    check_fits(
-        8 * levels.size * hubs.size, f"Scoring {hubs.size:,} programs", f"Analyse fewer levels, with {arg('mask_obs')}."
-    )
-    positions = expression.labels.get_indexer(pd.Index(genes["gene"], dtype=object))
-    weights = sparse.csr_array((shares, (positions, by_set.ngroup())), (expression.names.size, len(sets)))
-    scores = np.full((levels.size, hubs.size), np.nan, np.float32)
-    matrix, at = expression.matrix.take_cells(population.cells), population.cells
-    scores[at] = own_scores(matrix, levels[at], weights, sets["owner"].to_numpy(), columns)
-    return pd.DataFrame(scores, expression.adata.obs_names, pd.Index(hubs, dtype=object), copy=False)
-
-
-def _with_closest(result: Programs, scores: pd.DataFrame, adata: AnnData, cells: Ints, nuisance: Nuisance) -> Programs:
-    """Add the column of `.obs` that each score follows most. Unadjusted, that would be the donor or the depth."""
-    ours = own_columns(adata, copied_to_obs())
-    groupings, numbers = categories(adata, ours, cells), quantities(adata, ours, cells)
-    adjusted = nuisance.residuals(scores.iloc[cells][result.programs["program"]].to_numpy(float))
-    closest = [closest_column(score, groupings, numbers) for score in adjusted.T]
-    table = {
-        "follows": np.array([name if share >= _MIN_SHARE else "" for name, share in closest], object),
-        "follows_share": np.array([max(share, 0.0) for _, share in closest]),
-    }
-    return replace(result, programs={**result.programs, **table})
-
-
-def _with_donor_means(result: Programs, scores: pd.DataFrame, population: Population, subset: str) -> Programs:
-    hubs, at = result.programs["program"], population.subsets[subset]
-    if (donors := population.donors_at(at)) is None or not hubs.size:
-        return result
-    by_donor = scores.iloc[population.cells[at]][hubs].astype(float).groupby(donors)
-    means, errors, sizes = by_donor.mean(), by_donor.sem(), by_donor.size()
-    rows = (
-        {
-            "program": np.array(hub, object),
-            "donor": means.index,
-            "n_cells": sizes,
-            "mean": means[hub],
-            "se": errors[hub],
-        }
-        for hub in hubs
-    )
-    return replace(result, donor_scores=stack(rows))

@@ -2,7 +2,7 @@
 
 from .._core.errors import OK
 from .._pipeline.cscore import Coexpressed, Differences
-from .._pipeline.programs import Programs
+from .._pipeline.program_results import Programs
 from .._pipeline.scan import Scanned
 from .._pipeline.screen import Screened
 from .._pipeline.step import STEPS

@@ -1,14 +1,25 @@
-"""Stored programs, as lists of partners."""
+"""Stored programs, as lists of genes."""
 
 from .stored import Stored
+
+_COLUMNS = ["program", "gene", "weight", "is_hub"]
+
+
+def genes_of_programs(stored: Stored, subset: str) -> dict[str, list[str]]:
+    """Return each program's genes, hub first. After a projection, the hub need not be the gene that names it."""
+    by_program = stored.table("program_genes", subset, _COLUMNS).groupby("program", sort=False)
+    return {
+        str(name): rows.sort_values("is_hub", ascending=False, kind="stable")["gene"].tolist()
+        for name, rows in by_program
+    }
 
 
 def partners_in_programs(stored: Stored, subset: str) -> tuple[list[str], dict[str, list[str]]]:
     """Return a subset's hubs, and for each gene the others of its program: its own, or where it weighs most."""
-    genes = stored.table("program_genes", subset, ["program", "gene", "weight", "is_hub"])
-    members = {hub: rows["gene"].tolist() for hub, rows in genes.groupby("program", sort=False)}
+    genes = stored.table("program_genes", subset, _COLUMNS)
+    members = {name: rows["gene"].tolist() for name, rows in genes.groupby("program", sort=False)}
     best = genes.sort_values(["is_hub", "weight"], ascending=False).drop_duplicates("gene")
     partners = {
-        gene: [other for other in members[hub] if other != gene] for gene, hub in best[["gene", "program"]].to_numpy()
+        gene: [other for other in members[name] if other != gene] for gene, name in best[["gene", "program"]].to_numpy()
     }
-    return [str(hub) for hub in members], partners
+    return genes["gene"][genes["is_hub"].astype(bool)].unique().tolist(), partners

@@ -6,17 +6,17 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Floats, Ints
-from .matrix import Matrix, Slab, Tile
+from .matrix import Matrix, Tile
 
 
-def gather(matrix: Matrix, levels: Ints, genes: list[Ints]) -> list[Matrix]:
-    """Hold each level's cells and genes in memory, in single precision and with the genes in the order given."""
+def gather(matrix: Matrix, levels: Ints, genes: list[Ints], dtype: type[np.floating]) -> list[Matrix]:
+    """Hold each level's cells and genes in memory, with the genes in the order given."""
     needed, width = np.unique(np.concatenate(genes)), max(own.size for own in genes)
     columns = np.full((len(genes), needed.size), -1, np.int32)
     for row, own in zip(columns, genes, strict=True):
         row[np.searchsorted(needed, own)] = np.arange(own.size)
     bands: dict[int, sparse.csr_array] = {}
-    for start, part in matrix.take_genes(needed).map(partial(_renumber, levels, columns, width)):
+    for start, part in matrix.take_genes(needed).map(partial(_renumber, levels, columns, width, dtype)):
         bands[start] = bands[start] + part if start in bands else part
     blocks: list[list[sparse.csr_array]] = [[] for _ in genes]
     for start in sorted(bands):
@@ -27,18 +27,19 @@ def gather(matrix: Matrix, levels: Ints, genes: list[Ints]) -> list[Matrix]:
     return [_in_memory(sparse.csr_array(sparse.vstack(blocks.pop(0)))) for _ in genes]
 
 
-def _renumber(levels: Ints, columns: Ints, width: int, tile: Tile) -> tuple[int, sparse.csr_array]:
+def _renumber(
+    levels: Ints, columns: Ints, width: int, dtype: type[np.floating], tile: Tile
+) -> tuple[int, sparse.csr_array]:
     rows = tile.values.tocsr()
     column = columns[np.repeat(levels[tile.cells], np.diff(rows.indptr)), tile.genes.start + rows.indices]
     kept = np.flatnonzero(column >= 0)
-    entries = rows.data[kept].astype(np.float32), column[kept], np.searchsorted(kept, rows.indptr).astype(np.int32)
+    entries = rows.data[kept].astype(dtype), column[kept], np.searchsorted(kept, rows.indptr).astype(np.int32)
     return tile.cells.start, sparse.csr_array(entries, (rows.shape[0], width))
 
 
 def _in_memory(block: sparse.csr_array) -> Matrix:
     block.sum_duplicates()
-    n_cells, n_genes = block.shape
-    return Matrix([Slab(range(n_cells), range(n_genes), lambda: block)], np.arange(n_cells), np.arange(n_genes))
+    return Matrix.of_tiles([Tile(block, slice(0, block.shape[0]), slice(0, block.shape[1]))])
 
 
 def own_scores(matrix: Matrix, levels: Ints, weights: sparse.csr_array, owners: Ints, columns: Ints) -> Floats:
