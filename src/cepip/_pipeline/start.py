@@ -19,6 +19,7 @@ from .._read.population import Population, read_covariates
 from .._store import checksum
 from .._store.entry import Done
 from .._store.write import Target
+from .measures import Measures
 from .relation import Relation
 from .screen import Screener
 from .step import Cells, Run, Step, copied_to_obs
@@ -111,11 +112,14 @@ def start_analysis(
     params["partners"] = pairs[0][3].partners["partner"].tolist() if are_shared else None
 
     runs, rows, inputs = {}, {}, {}
+    measures = Measures(expression, population, relation.depth_key)
     for subset, x, y, about in pairs:
         at = population.subsets[subset]
         own = covariates.take(at) if covariates.terms else None
         cells = Cells(x, y, population.donors_at(at), own, None if y_spine is None else y_spine[at])
-        keep, inputs[subset] = _choose_cells(cells, about, population, relation)
+        keep, inputs[subset] = choose_cells(cells, about, population, relation)
+        if about.status == OK:
+            inputs[subset] = measures.added_to(inputs[subset], relation.goi, at[keep])
         rows[subset], cells = population.cells[at][keep], cells if keep.all() else cells.take(keep)
         if about.status == OK:
             runs[subset] = Run(cells, fit, cells.y)
@@ -184,7 +188,7 @@ def _find_partners(screener: Screener, subset: str, sign: int, *, by_rank: bool)
     return replace(about, partners={"partner": screen.names[partners]})
 
 
-def _choose_cells(cells: Cells, about: Fit, population: Population, relation: Relation) -> tuple[np.ndarray, Fit]:
+def choose_cells(cells: Cells, about: Fit, population: Population, relation: Relation) -> tuple[np.ndarray, Fit]:
     """Mark the cells that are to be analysed, and count each donor's."""
     keep, donors = usable_cells(cells.x, cells.donors, relation.expressed_only, relation.min_donor_cells or 0)
     about = replace(about, n_cells=int(keep.sum()))

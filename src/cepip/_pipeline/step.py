@@ -16,6 +16,7 @@ from .._store.schema import Result
 
 if TYPE_CHECKING:
     from .analysis import Analysis
+    from .frozen import Frozen
 
 R = TypeVar("R", bound=Result)
 
@@ -101,6 +102,8 @@ class Step:
     """Steps that it reads if they have run, and whose runs therefore outdate it."""
     is_method: ClassVar[bool] = False
     """Whether `tl.cepip` runs it."""
+    refits: ClassVar[bool] = False
+    """Whether it fits the relation again, as the method's steps do. Those cannot follow `tl.project`."""
     getters: ClassVar[tuple[str, ...]] = ()
     """The functions of `cepip.get` whose tables are saved."""
     figures: ClassVar[tuple[Figure, ...]] = ()
@@ -111,6 +114,10 @@ class Step:
 
     def __call__(self, run: Run, n_threads: int) -> Result:
         """Learn from one subset, and label its cells. An `AnalysisError` stops the step with a status."""
+        raise NotImplementedError
+
+    def project(self, frozen: "Frozen", run: Run) -> Result:
+        """Label other cells with what was learned from a reference."""
         raise NotImplementedError
 
     def run_all(self, analysis: "Analysis") -> Mapping[str, Result]:

@@ -46,7 +46,7 @@ def depth_of_counts(expression: Expression, cells: Ints, depth_key: str | None) 
 
 def depth_of_logs(expression: Expression, cells: Ints, depth_key: str | None) -> Floats:
     """Return a known total, or else what the values themselves show of it."""
-    if (depth := _recorded(expression, cells, depth_key)) is not None:
+    if (depth := recorded_depth(expression, cells, depth_key)) is not None:
         return depth
     if expression.kind.name == SCALED:
         raise InputError(
@@ -59,7 +59,7 @@ def depth_of_logs(expression: Expression, cells: Ints, depth_key: str | None) ->
 
 def log_depth_if_known(expression: Expression, cells: Ints, depth_key: str | None) -> Floats | None:
     """Return the log of that depth, or None where neither `.obs` nor the values can show it."""
-    depth = _recorded(expression, cells, depth_key)
+    depth = recorded_depth(expression, cells, depth_key)
     if depth is None and expression.has_values and expression.kind.name != SCALED:
         depth = _shown_by_steps(expression, cells)
         # How many of a few genes are detected tells of the cell's state, and not of its depth.
@@ -68,7 +68,8 @@ def log_depth_if_known(expression: Expression, cells: Ints, depth_key: str | Non
     return np.log(np.maximum(depth, depth[depth > 0].min())) if depth is not None and _varies(depth) else None
 
 
-def _recorded(expression: Expression, cells: Ints, depth_key: str | None) -> Floats | None:
+def recorded_depth(expression: Expression, cells: Ints, depth_key: str | None) -> Floats | None:
+    """Return the totals from before normalising, if a column of `.obs` has them."""
     if depth_key is not None:
         if not _varies(depth := _named(expression.adata, cells, depth_key)):
             raise InputError(f"{arg('depth_key', depth_key)} is constant. Name the totals of the raw counts.")

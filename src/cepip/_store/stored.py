@@ -263,6 +263,11 @@ class Stored:
         """Whether `groupby` made subsets. In a comparison it names the two groups instead."""
         return self.params.get("groupby") is not None and self.kind != "diff_cscore"
 
+    @property
+    def is_projected(self) -> bool:
+        """Whether it was learned from other cells."""
+        return "project" in self.steps
+
     def results(self, step: str, kind: type[R], subset: str | None = None) -> dict[str, R]:
         """Rebuild what a step found in each subset or, without the per-cell values, in one."""
         statuses = self.entry["status"][self.entry["status"]["step"] == step]
@@ -283,6 +288,7 @@ class Stored:
             columns = {
                 name: values.cat.codes.to_numpy(np.int64) if name == "donor" else np.asarray(values)
                 for name, values in frame.items()
+                if name != "subset"
             }
             rows = split_by_code(_codes(frame["subset"], self.subsets), len(self.subsets))
             self._split[table] = [{name: values[at] for name, values in columns.items()} for at in rows]

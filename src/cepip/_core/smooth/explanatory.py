@@ -60,12 +60,17 @@ def fit_main(
     if covariates is not None:
         effects = covariates @ curve.covariate_effects
         y = y - (effects - effects.mean())
-    fitted, weights, mean = curve(x), donors.weights, float(y.mean())
-    de_pop = 1 - np.sum(weights * (y - fitted) ** 2) / np.sum(weights * (y - np.average(y, weights=weights)) ** 2)
-    null = null_rss(y, donors, model)
+    fitted, mean = curve(x), float(y.mean())
+    de_pop, null = share_explained(y, fitted, donors.weights), null_rss(y, donors, model)
     de = 1 - curve.rss / null
     cut = top_share(explanatory_power(y, fitted, mean), de_pop) if de > 0 else Cut.keeping(0, y)
-    return MainFit(curve, CurveModel(curve.cubics, mean, cut), y, null, de, float(de_pop))
+    return MainFit(curve, CurveModel(curve.cubics, mean, cut), y, null, de, de_pop)
+
+
+def share_explained(y: Floats, fitted: Floats, weights: Floats) -> float:
+    """Return the share of the composite's variation that a curve explains. It is 0 if there is none."""
+    total = np.sum(weights * (y - np.average(y, weights=weights)) ** 2) if y.size and np.ptp(y) else 0
+    return float(1 - np.sum(weights * (y - fitted) ** 2) / total) if total else 0.0
 
 
 def _check_varies(x: Floats, y: Floats) -> None:

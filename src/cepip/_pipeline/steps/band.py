@@ -23,6 +23,7 @@ from .skcs import Core, SkcsStep
 
 if TYPE_CHECKING:
     from ..analysis import Analysis
+    from ..frozen import Frozen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,12 @@ class Band(Result):
     def model(self) -> BandModel:
         """What labels cells by this band."""
         return BandModel(Cubics.from_table(self.spine_spline), self.delta_base, self.ip_u, self.kappa, self.bw)
+
+    def of_cells(self, u: Floats, v: Floats, core: Bools) -> "Band":
+        """Label cells."""
+        spine, delta_adapt, inside = self.model.label(u, v)
+        found = replace(self, u=u, v=v, spine=spine, delta_adapt=delta_adapt, pass_stage1=inside)
+        return replace(found, n_anchors=int(np.sum(inside & core)), n_candidates=int(np.sum(inside & ~core)))
 
 
 @dataclass(frozen=True)
@@ -105,23 +112,23 @@ class BandStep(Step):
         curve = run.smoothing.smooth(u[on_spine], response[on_spine], run.donors.among(on_spine), shape)
         width = weighted_quantile(np.abs(v[core] - curve(u[core])), run.donors.among(core).weights, self.coverage)
         model = BandModel(curve.cubics, width, int(np.sum(run.cells.x <= ip.ip_x)) / scale, self.kappa, self.bw)
-        (spine, delta_adapt, inside), grid = model.label(u, v), np.linspace(0, 1, 2 * PLOT_POINTS)
-        return Band(
-            u=u,
-            v=v,
-            spine=spine,
-            delta_adapt=delta_adapt,
-            pass_stage1=inside,
+        grid = np.linspace(0, 1, 2 * PLOT_POINTS)
+        learned = Band(
             y_spine=y_spine,
             ip_u=model.ip_u,
             ip_v=int(np.sum(run.y <= ip.ip_y)) / scale,
             spine_k=curve.k,
             spine_monotone=bool(np.all(np.diff(curve(grid)) >= -1e-12)),
             delta_base=width,
-            n_anchors=int(np.sum(inside & core)),
-            n_candidates=int(np.sum(inside & ~core)),
             kappa=self.kappa,
             bw=self.bw,
             spine_grid={"u": grid, "v": curve(grid), "delta_adapt": model.half_width(grid)},
             spine_spline=curve.cubics.to_table(),
+        )
+        return learned.of_cells(u, v, core)
+
+    def project(self, frozen: "Frozen", run: Run) -> Band:
+        scale = frozen.run.y.size + 1
+        return replace(frozen.run[Band], y_spine=None).of_cells(
+            frozen.x.ranks / scale, frozen.y.ranks / scale, run[Core].core
         )

@@ -1,6 +1,7 @@
 """The second stage of CMRF: the gate, and the classes that it settles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from .fit import Fit
 from .inflection import Inflection
 from .skcs import Core
 
+if TYPE_CHECKING:
+    from ..frozen import Frozen
+
 
 @dataclass(frozen=True, kw_only=True)
 class Module(Result):
@@ -26,7 +30,7 @@ class Module(Result):
     cell_class: Ints = stored_in("obs")
     in_module: Bools = stored_in("obs")
     gate_residual: Floats = stored_in("cells")
-    removal_order: Floats = stored_in("cells")
+    removal_order: Floats | None = stored_in("cells")
     n_removed: int = stored_in("summary")
     n_recovered: int = stored_in("summary")
     n_module: int = stored_in("summary")
@@ -66,18 +70,10 @@ class CmrfStep(GateSettings, Step):
         gate = run_gate((u[anchors], v[anchors]), (u[candidates], v[candidates]), self, n_threads)
         model = GateModel(*gate.first.curve, Cut.keeping(gate.n_removed, gate.residuals))
         residuals, stays = model.label(u[candidates], v[candidates])
-        recovered = spread(stays, candidates, False)
-        classes = np.select([anchors, recovered, core], [ANCHOR, RECOVERED, ORIGINAL_ONLY], EXCLUDED)
         stages = {"anchors": gate.anchors, "first": gate.first, "last": gate.last}.items()
         repeat, fold = np.indices((self.repeats, self.folds)).reshape(2, -1) + 1
-        return Module(
-            cell_class=classes.astype(np.int8),
-            in_module=anchors | recovered,
-            gate_residual=spread(residuals, candidates, np.nan),
+        learned = Module(
             removal_order=spread(gate.removal_order.astype(np.float64), candidates, np.nan),
-            n_removed=gate.n_removed,
-            n_recovered=int(recovered.sum()),
-            n_module=int(anchors.sum() + recovered.sum()),
             gate_bv=gate.bv,
             gate_drmse=gate.last.step.effect,
             gate_pval=gate.last.step.p,
@@ -95,6 +91,28 @@ class CmrfStep(GateSettings, Step):
             gate_strata=stack({"stage": stage, "u_max": shot.strata_ends} for stage, shot in stages),
             gate_curves=stack({"stage": stage, "u": shot.curve[0], "v": shot.curve[1]} for stage, shot in stages),
         )
+        return _with_classes(learned, run, spread(residuals, candidates, np.nan), spread(~stays, candidates, False))
+
+    def project(self, frozen: "Frozen", run: Run) -> Module:
+        learned, band = frozen.run[Module], run[Band]
+        candidates = band.pass_stage1 & ~run[Core].core
+        residuals = spread(learned.model.label(band.u[candidates], band.v[candidates])[0], candidates, np.nan)
+        removed = frozen.select(learned.model.cut, residuals, learned.cell_class != RECOVERED)
+        return _with_classes(replace(learned, removal_order=None), run, residuals, removed)
+
+
+def _with_classes(learned: Module, run: Run, residuals: Floats, removed: Bools) -> Module:
+    inside, core = run[Band].pass_stage1, run[Core].core
+    anchors, recovered = core & inside, ~core & inside & ~removed
+    return replace(
+        learned,
+        cell_class=np.select([anchors, recovered, core], [ANCHOR, RECOVERED, ORIGINAL_ONLY], EXCLUDED).astype(np.int8),
+        in_module=anchors | recovered,
+        gate_residual=residuals,
+        n_removed=int(removed.sum()),
+        n_recovered=int(recovered.sum()),
+        n_module=int(anchors.sum() + recovered.sum()),
+    )
 
 
 def groups_of(run: Run) -> Ints:

@@ -1,6 +1,7 @@
 """The main model: curve, EP and TREP."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,12 +9,15 @@ from ..._core.arrays import Bools, Floats, Ints
 from ..._core.covariates import Covariates, Term, column_means
 from ..._core.cut import Cut
 from ..._core.errors import AnalysisError, arg
-from ..._core.smooth.explanatory import CurveModel
+from ..._core.smooth.explanatory import CurveModel, share_explained
 from ..._core.smooth.settings import Smoothing
 from ..._core.smooth.spline import Cubics
 from ..._core.tables import Table
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
+
+if TYPE_CHECKING:
+    from ..frozen import Frozen
 
 MIN_CELLS = 10
 
@@ -40,6 +44,11 @@ class Fit(Result):
     y_mean: float = stored_in("model")
     trep_cut: float = stored_in("model")
     trep_tied_share: float = stored_in("model")
+    value_kind: str = stored_in("model")
+    log_base: float = stored_in("model")
+    target_sum: float = stored_in("model")
+    count_value: float = stored_in("model")
+    median_depth: float = stored_in("model")
     partners: Table = stored_in("tables")
     donors: Table = stored_in("tables")
     ranking: Table = stored_in("tables")
@@ -135,6 +144,32 @@ class FitStep(Smoothing, Step):
             y_unadjusted=run.cells.y,
             covariate_effects={"term": np.array(design.names, object), "effect": effects, "read_as": readings},
             covariate_model=_covariate_model(covariates, dict(zip(design.terms, effects, strict=True))),
+        )
+
+    def project(self, frozen: "Frozen", run: Run) -> Fit:
+        learned = frozen.run[Fit]
+        fitted, ep, _ = learned.model.label(frozen.x_in_range, run.y)
+        trep, de = (
+            frozen.select(learned.model.cut, ep, learned.trep),
+            share_explained(run.y, fitted, run.donors.weights),
+        )
+        return replace(
+            learned,
+            x=run.cells.x,
+            y=run.y,
+            fitted=fitted,
+            ep=ep,
+            trep=trep,
+            donor=run.cells.donors,
+            y_unadjusted=run.cells.y if run.cells.covariates else None,
+            n_donors=run.donors.count,
+            de=de,
+            de_pop=de,
+            n_trep=int(trep.sum()),
+            # These would name the reference's donors, and genes that were never screened here.
+            donors=None,  # type: ignore[arg-type]
+            ranking=None,  # type: ignore[arg-type]
+            screen=None,  # type: ignore[arg-type]
         )
 
 

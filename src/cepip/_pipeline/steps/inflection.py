@@ -1,15 +1,16 @@
 """The inflection point, its interval and its reliability."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from scipy.special import stdtr
 
 from ..._core.arrays import Bools, Floats, Ints
+from ..._core.cut import Cut
 from ..._core.errors import NoInflectionWarning, Status, arg, check_choice, check_number
 from ..._core.ranks.concordance import spearman
-from ..._core.smooth.explanatory import top_share
+from ..._core.smooth.explanatory import CurveModel, top_share
 from ..._core.smooth.inflection import ResidualCurve, find_crossings, find_interval, gap_around
 from ..._core.smooth.reliability import ON_OFF, score_reliability
 from ..._core.smooth.settings import BasisSize, basis_size
@@ -19,6 +20,9 @@ from ..._core.tables import Table
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .fit import Fit, FitStep
+
+if TYPE_CHECKING:
+    from ..frozen import Frozen
 
 Axis = Literal["y", "x"]
 Crossing = Literal["supported", "first"]
@@ -134,6 +138,17 @@ class InflectionStep(Step):
             found, residual_curve={"x": residual.x[shown], "y": residual.value[shown], "se": residual.se[shown]}
         )
         return self._locate(found, run, curve, residual, top_x, residuals)
+
+    def project(self, frozen: "Frozen", run: Run) -> Inflection:
+        learned = frozen.run[Inflection]
+        found = replace(learned, ip_side=learned.side(run.cells.x, run.y, self.ip_axis), top_ep=run[Fit].trep)
+        if learned.ip_trep is None:
+            return found
+        cut = Cut(learned.ip_trep_cut, learned.ip_trep_tied_share)
+        own = CurveModel(Cubics.from_table(learned.ip_spline), run[Fit].y_mean, cut)
+        fitted, ep, _ = own.label(frozen.x_in_range, run.y)
+        trep = frozen.select(cut, ep, learned.ip_trep)
+        return replace(found, ip_fitted=fitted, ip_trep=trep, top_ep=trep)
 
     def _locate(
         self, found: Inflection, run: Run, curve: Cubics, residual: ResidualCurve, top_x: Floats, residuals: Floats

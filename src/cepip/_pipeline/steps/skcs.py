@@ -1,24 +1,29 @@
 """SKCS: the core of cells that agree with both rank correlations."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..._core.arrays import Bools, Floats
 from ..._core.cut import Cut
 from ..._core.errors import AnalysisError, Status, arg, check_number
+from ..._core.ranks.among import concordance_among
 from ..._core.ranks.concordance import concordance
-from ..._core.smooth.explanatory import CurveModel
+from ..._core.smooth.explanatory import CurveModel, share_explained
 from ..._core.smooth.spline import Cubics
 from ..._core.tables import Table, spread
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .fit import MIN_CELLS, FitStep
 
+if TYPE_CHECKING:
+    from ..frozen import Frozen
+
 
 @dataclass(frozen=True, kw_only=True)
 class Core(Result):
-    """The cells' scores, and a refit on those that pass. Other cells would be scored against the stored x and y."""
+    """The cells' scores, and a refit on those that pass. Other cells are scored against the stored x and y."""
 
     s_score: Floats = stored_in("obs")
     k_score: Floats = stored_in("obs")
@@ -66,7 +71,7 @@ class SkcsStep(Step):
 
     def __call__(self, run: Run, n_threads: int) -> Core:
         scores = concordance(*run.ranks)
-        core = (scores.s > self.s_min) & (scores.k > self.k_min)
+        core = self._in_core(scores.s, scores.k)
         found = Core(
             s_score=scores.s, k_score=scores.k, core=core, rho=scores.rho, tau=scores.tau, n_core=int(core.sum())
         )
@@ -92,3 +97,15 @@ class SkcsStep(Step):
             core_curve=fit.curve.tabulate(run.cells.x[core]),
             core_spline=fit.model.cubics.to_table(),
         )
+
+    def project(self, frozen: "Frozen", run: Run) -> Core:
+        learned, (s, k) = frozen.run[Core], concordance_among(frozen.x, frozen.y)
+        core = self._in_core(s, k)
+        fitted, ep, _ = learned.model.label(frozen.x_in_range[core], run.y[core])
+        core_ep, de = spread(ep, core, np.nan), share_explained(run.y[core], fitted, run.donors.among(core).weights)
+        trep = frozen.select(learned.model.cut, core_ep, learned.core_trep)
+        found = replace(learned, s_score=s, k_score=k, core=core, core_ep=core_ep, core_trep=trep)
+        return replace(found, n_core=int(core.sum()), core_de=de, core_de_pop=de, core_n_trep=int(trep.sum()))
+
+    def _in_core(self, s: Floats, k: Floats) -> Bools:
+        return (s > self.s_min) & (k > self.k_min)
