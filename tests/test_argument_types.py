@@ -29,6 +29,7 @@ REQUIRED = {
     "outcomes": "age",
     "name": "summary",
     "folder": "out",
+    "reference": "results.h5ad",
 }
 NEVER_RIGHT = [
     object(),

@@ -90,6 +90,7 @@ CONTROLS = {"n_sets": 19, "n_shuffles": 19}
 PERMUTATIONS = {"jt_permutations": 9, "hoeffding_permutations": 99, "dcor_permutations": 49}
 OUTCOME = {"outcomes": ["cognition"], "min_donors": 5}
 COMPARE = {"variables": ["diagnosis"]}
+PROJECT = {"reference": "done"}
 DONORS = pd.DataFrame({"cognition": range(12)}, [f"D{i + 1:02}" for i in range(12)])
 
 # A tool, the state of the data, a base call, and changes to that call, which are made one at a time.
@@ -153,6 +154,10 @@ TABLE = [
     ("programs", "log", {}, {"n_genes": 40, "min_size": 10, "max_size": 6, "max_cells": 300, "exclude": ["MOD2"]}),
     ("programs", "log", {"max_cells": 300}, {"rng": 1}),
     ("programs", "log", WRONG, {"check_values": False}),
+    ("project", "log", PROJECT, {"scale": "rank", "rng": 1, "reference": "grouped"} | CELLS),
+    ("project", "log", PROJECT | {"scale": "rank"}, SOURCE | {"depth_key": "depth"}),
+    ("project", "log", {"reference": "grouped"}, {"subset": "A"}),
+    ("project", "log", PROJECT | WRONG, {"check_values": False}),
     ("check_partners", "screened counts", {}, COUNTS | {"min_est": 0.99, "fdr": 0.0}),
     ("check_partners", "screened counts", WRONG, {"check_values": False}),
     # With and without a screen, `scan` takes different ways.
@@ -192,7 +197,7 @@ FIRST_CALLS = {tool: (start, base) for tool, start, base, _ in reversed(TABLE)}
 
 # Not in `params`: arrays and tables, what the result itself shows, and ways to find an earlier step's input again.
 UNSTORED = {"y_spine", "n_total", "donor_table", "gene_sets", "genes", "n_genes", "n_permutations", "screen_key"}
-UNSTORED_BY_TOOL = {("cepip", "skcs"), ("cepip", "cmrf"), ("check_partners", "mask_obs")}
+UNSTORED_BY_TOOL = {("cepip", "skcs"), ("cepip", "cmrf"), ("check_partners", "mask_obs"), ("project", "reference")}
 UNSTORED_BY_TOOL |= {("controls", name) for name in ("layer", "use_raw", "check_values")}
 KEYS = {"screen": "cepip_screen", "check_partners": "cepip_screen", "scan": "cepip_scan"}
 KEYS |= {"programs": "cepip_programs", "cscore": "cscore", "diff_cscore": "diff_cscore"}
@@ -215,6 +220,8 @@ def state(name):
 def call(tool, adata, options):
     if options.get("smoother") == "pygam":
         pytest.importorskip("pygam")
+    if tool == "project" and isinstance(options["reference"], str):
+        options = options | {"reference": state(options["reference"])}
     with quietly():
         return getattr(tl, tool)(adata, **{"copy": True} | options)
 
@@ -236,7 +243,7 @@ def stored_params(adata, tool):
     params = adata.uns[KEYS.get(tool, "cepip")]["params"]
     own = params[tool] if isinstance(params.get(tool), dict) else params
     search = own.get("screen") or own
-    return search | own | {"rng": search.get("seed")}
+    return params | search | own | {"rng": search.get("seed")}
 
 
 _BASES = {}
@@ -294,12 +301,13 @@ def test_copy_decides_where_the_result_goes(tool):
 @pytest.mark.parametrize("tool", tools_with("key", "key_added"))
 def test_the_key_names_the_result(tool):
     start, base = FIRST_CALLS[tool]
-    adata, default = state(start).copy(), KEYS.get(tool, "cepip")
+    adata, default = state(base.get("reference", start)).copy(), KEYS.get(tool, "cepip")
     for slot in (adata.uns, adata.obsm):
         if default in slot:
             slot["mine"] = slot.pop(default)
     adata.obs = adata.obs.rename(columns=lambda name: name.replace(default, "mine"))
-    result = call(tool, adata, base | dict.fromkeys(arguments(tool) & {"key", "key_added"}, "mine"))
+    named = dict.fromkeys(arguments(tool) & {"key", "key_added"}, "mine")
+    result = call(tool, adata, base | named | {"reference": adata} if tool == "project" else base | named)
     assert default not in result.uns
     assert computed(result, tool, "mine") == computed_by_base(tool, start, base)
 

@@ -1,6 +1,6 @@
 """Going on from a stored result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -36,22 +36,17 @@ class Analysis:
 
     def apply(self, step: Step) -> AnnData | None:
         """Run a step on every subset, and store it."""
+        if self.stored.is_projected and (step.is_method or step.refits):
+            raise InputError(
+                f"The result {self.stored.key!r} is a projection, in which nothing is fitted. Run "
+                f"`cepip.tl.{step.name}` on the reference, or analyse these cells anew with `cepip.tl.cepip`."
+            )
         self.stored.require(*(need.name for need in step.needs))
         self.stored.check_same_cells()
         self.target.check_columns(copied_to_obs(step))
-        self._load(step)
+        self.runs = load_runs(self.stored, step.built_on())
         done = Done(step.name, step.params, step.run_all(self))
         return store(self.target, [done], earlier=self.stored, donor_labels=self.donor_labels)
-
-    def _load(self, step: Step) -> None:
-        stored, smoothing = self.stored, FitStep.from_params(self.stored.params)
-        done = [earlier for earlier in step.built_on() if earlier.name in stored.steps]
-        results = {earlier.writes: stored.results(earlier.name, earlier.writes) for earlier in done}
-        for subset in stored.subsets:
-            own = {kind: by_subset[subset] for kind, by_subset in results.items()}
-            fit = cast(Fit, own[Fit])
-            given = Cells(fit.x, fit.y if fit.y_unadjusted is None else fit.y_unadjusted, fit.donor)
-            self.runs[subset] = Run(given, smoothing, fit.y, own)
 
     def advance(self, step: Step) -> dict[str, Result]:
         """Call a step on every subset, in parallel."""
@@ -107,12 +102,30 @@ class Analysis:
                 by_partners.setdefault(tuple(run[Fit].partners["partner"]), []).append(subset)
         for partners, subsets in by_partners.items():  # subsets that share them share a pass
             rows = np.concatenate([self.stored.rows[subset] for subset in subsets])
-            order, given = np.argsort(rows), [self.runs[subset].cells for subset in subsets]
+            order, given = np.argsort(rows), [self._as_read(subset) for subset in subsets]
             sets: dict[tuple[str, ...], list[Floats]] = {(self.relation.goi,): [cells.x for cells in given]}
             sets[partners] = [self.relation.sign * cells.y for cells in given]
             for genes, found in expression.means(list(sets), rows[order]).items():
                 if not np.allclose(found, np.concatenate(sets[genes])[order], rtol=1e-5, atol=1e-6):
                     raise InputError(f"The values in {expression.slot} are not those that the fit read. {way_round}")
+
+    def _as_read(self, subset: str) -> Cells:
+        if "x_observed" not in self.stored.cell_values:
+            return self.runs[subset].cells
+        x, y = (self.stored.values(f"{axis}_observed")[self.stored.rows[subset]] for axis in "xy")
+        return Cells(x, y)
+
+
+def load_runs(stored: Stored, steps: Iterable[type[Step]]) -> dict[str, Run]:
+    """Rebuild each subset's run, with the results of those of some steps that have run."""
+    smoothing, runs = FitStep.from_params(stored.params), {}
+    results = {step.writes: stored.results(step.name, step.writes) for step in steps if step.name in stored.steps}
+    for subset in stored.subsets:
+        own = {kind: by_subset[subset] for kind, by_subset in results.items()}
+        fit = cast(Fit, own[Fit])
+        given = Cells(fit.x, fit.y if fit.y_unadjusted is None else fit.y_unadjusted, fit.donor)
+        runs[subset] = Run(given, smoothing, fit.y, own)
+    return runs
 
 
 def inherited_expression(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.arrays import Floats, Ints
+from .._core.blocks.matrix import Matrix
 from .._core.composite import Direction, composite
 from .._core.errors import InputError, arg, check_choice, check_number
 from .._core.partners.screen import ScreenSettings
@@ -54,11 +55,11 @@ class Relation:
             )
 
     def read(
-        self, expression: Expression, partners: list[str], cells: Ints
+        self, expression: Expression, partners: list[str], cells: Ints, narrowed: Matrix | None = None
     ) -> tuple[Floats, Floats, tuple[Warning, ...]]:
         """Read the GOI and the composite."""
         names = [self.goi, *partners]
-        values, scale = expression.read(names, expression.locate(names, "partners"), cells)
+        values, scale = expression.read(names, expression.locate(names, "partners"), cells, narrowed)
         warnings = check_kind(expression, scale, allow_scaled=not self.expressed_only)
         return values[0].copy(), self.sign * composite(values[1:]), warnings
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -205,7 +205,7 @@ class Expression:
             if position != IN_OBS and name in in_obs:
                 raise InputError(f"{arg(argument)}: {name!r} is both a gene and a column of `.obs`. Rename the column.")
         if unknown := [name for name, at in zip(names, positions, strict=True) if at == IN_OBS and name not in in_obs]:
-            hint = self._where_else(unknown[0]) or did_you_mean(unknown[0], [*self.names, *in_obs])
+            hint = self.where_is(unknown[0], in_obs)
             raise MissingError(f"{arg(argument)}: {listing(unknown)} not found among the genes of {self.slot}.{hint}")
         return positions
 
@@ -229,7 +229,8 @@ class Expression:
         self.locate([name for name in names if name not in known], "exclude", allow_obs=False)
         return self.is_rna & ~(self.names.isin(names) | self.labels.isin(names))
 
-    def _where_else(self, name: str) -> str:
+    def where_is(self, name: str, others: Iterable[str] = ()) -> str:
+        """Say where a name that was not found may be, or which of the genes and some others come close."""
         var = self.var
         if self.gene_symbols is not None and name in var.index:
             return f" {name!r} is in `var_names`: leave out {arg('gene_symbols')}."
@@ -238,10 +239,15 @@ class Expression:
                 return f" {name!r} is in a column of `.var`: pass {arg('gene_symbols', label)}."
         if not self.use_raw and self.adata.raw is not None and name in self.adata.raw.var_names:
             return f" {name!r} is in `.raw`: pass {arg('use_raw', True)}."
-        return ""
+        return did_you_mean(name, [*self.names, *others])
 
-    def read(self, names: Sequence[str], positions: Ints, cells: Ints) -> tuple[Floats, Scale]:
-        """Read located genes and `.obs` columns as names × cells, and say what the genes' values look like."""
+    def read(
+        self, names: Sequence[str], positions: Ints, cells: Ints, narrowed: Matrix | None = None
+    ) -> tuple[Floats, Scale]:
+        """Read located genes and `.obs` columns as names × cells, and say what the genes' values look like.
+
+        `narrowed` is the matrix of just those cells and genes, where the caller has it.
+        """
         check_fits(
             28 * len(names) * cells.size, f"Reading {len(names)} genes", f"Use fewer genes, or {arg('mask_obs')}."
         )
@@ -249,7 +255,7 @@ class Expression:
         is_gene = positions != IN_OBS
         if is_gene.any():
             genes, rows = np.unique(positions[is_gene], return_inverse=True)
-            dense = self.matrix.take_cells(cells).take_genes(genes).to_dense()
+            dense = (narrowed or self.matrix.take_cells(cells).take_genes(genes)).to_dense()
             values[is_gene], scale = dense[rows], Scale.of(dense)
         for row in np.flatnonzero(~is_gene).tolist():
             values[row] = read_numeric(self.adata, names[row], cells, "goi or partners")

@@ -14,6 +14,8 @@ _MAX_RESAMPLED_CELLS = 50_000
 def run_cheap_checks(adata: AnnData, key: str, n_jobs: int | None) -> list[str]:
     """Run those that have not run yet. Returns why any could not."""
     stored = Stored(adata, key)
+    if stored.is_projected:  # its check is the test of replication
+        return []
     checks = {"controls": partial(tl.controls, adata), "bend": partial(tl.bend, adata)}
     if "inflection_point" in stored.steps and stored.table("summary")["n_cells"].sum() <= _MAX_RESAMPLED_CELLS:
         checks["stability"] = partial(tl.stability, adata, with_module=False)

@@ -6,6 +6,7 @@ from ._compare import *
 from ._cscore import *
 from ._deg import *
 from ._programs import *
+from ._project import *
 from ._screen import *
 from ._tables import *
 from ._trust import *

@@ -47,7 +47,8 @@ def program_summary(adata: AnnData, *, key: str = "cepip_programs", subset: obje
     `subset`, `program`, `top_genes`, `size`; `mean_r`, the mean adjusted correlation of its genes; `pval_heldout`, of
     the program as half of the donors give it, tested in the others; `follows`, the column of `.obs` that its score
     follows most within donors and at equal depth, and `follows_share`, how much of that variance it explains. Under
-    2%, none is named.
+    2%, none is named. Projected programs have `replicates`, `replication_r` and `replication_pval`, and no
+    `pval_heldout`.
 
     Examples
     --------
@@ -58,7 +59,14 @@ def program_summary(adata: AnnData, *, key: str = "cepip_programs", subset: obje
     ['activity']
     """
     columns = ["program", "top_genes", "size", "mean_r", "pval_heldout", "follows", "follows_share"]
-    return Stored(adata, key, "programs").table("programs", subset, columns)
+    stored = Stored(adata, key, "programs")
+    rows = stored.table("programs", subset, columns)
+    if not stored.has("replication"):
+        return rows
+    tests = stored.table("replication", subset)[
+        ["subset", "program", "replicates", "replication_r", "replication_pval"]
+    ]
+    return rows.merge(tests, how="left", on=["subset", "program"])
 
 
 @documented()

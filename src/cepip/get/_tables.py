@@ -56,6 +56,7 @@ _SUMMARY = [
     "validate_agreement",
     "verdict",
 ]
+_REPLICATION = ["replicates", "replication_r", "replication_pval", "replication_de"]
 
 
 @documented(key="The name of any stored result.", subset=ALL_SUBSETS)
@@ -65,6 +66,7 @@ def summary(adata: AnnData, *, key: str = "cepip", subset: object | None = None)
     Returns
     -------
     For an analysis, the columns that :doc:`/format` lists. Those of a step that has not run are NaN.
+    Projected programs have a row each, with the columns of :func:`project`.
 
     Examples
     --------
@@ -76,7 +78,12 @@ def summary(adata: AnnData, *, key: str = "cepip", subset: object | None = None)
     """
     stored = open_result(adata, key)
     rows = stored.table("summary", subset)
-    return rows.reindex(columns=list(dict.fromkeys([*_SUMMARY, *rows]))) if stored.kind == "fit" else rows
+    if stored.kind == "programs" and stored.has("replication"):
+        tests = stored.table("replication", subset).drop(columns="n_donors")
+        rows = rows.merge(tests, how="left", on="subset", suffixes=("", "_of_program"))
+        return rows.assign(status=rows.pop("status_of_program").fillna(rows["status"]))
+    columns = [*_SUMMARY, *_REPLICATION * stored.is_projected, *rows]
+    return rows.reindex(columns=list(dict.fromkeys(columns))) if stored.kind == "fit" else rows
 
 
 @documented(

@@ -8,6 +8,7 @@ from ._downstream import *
 from ._method import *
 from ._partners import *
 from ._programs import *
+from ._project import *
 from ._steps import *
 from ._trust import *
 

@@ -58,18 +58,25 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
     """Put together what the steps so far have found. `summary` holds a subset's values that are known."""
     if "de" not in summary:
         return f"Not analysed: {summary['status']}"
-    said = [FINDINGS[summary.get("controls_finding")]]
+    is_projected = "reference_de" in summary
+    said = [_replication(summary) if is_projected else FINDINGS[summary.get("controls_finding")]]
     if summary.get("controls_real") and summary.get("controls_effect", 0) < 0:
         said.append("But it runs against the direction that was analysed, and the states are defined only along that.")
     de, adjusted = max(summary["de"], 0), max(summary.get("controls_de_depth_adjusted", summary["de"]), 0)
-    if min(de, adjusted) < _WEAK:
+    if is_projected and de < _WEAK:
+        said.append(
+            f"The reference's curve explains {_percent(de)} of the variation in the partners here, and "
+            f"{_percent(summary['reference_de'])} in its own cells."
+        )
+    elif min(de, adjusted) < _WEAK:
         rest = f", and {_percent(adjusted)} after adjusting for depth" * (_percent(adjusted) != _percent(de))
         said.append(
             f"It is weak: over all cells, {goi} explains {_percent(de)} of the variation in its partners{rest}."
         )
-    if summary.get("controls_grouping_share", 0) >= MOSTLY:
+    grouping = "replication_grouping" if is_projected else "controls_grouping"
+    if summary.get(f"{grouping}_share", 0) >= MOSTLY:
         said.append(
-            f"But {summary['controls_grouping']} alone explains {summary['controls_grouping_share']:.0%} of the "
+            f"But {summary[grouping]} alone explains {summary[f'{grouping}_share']:.0%} of the "
             "variation in the partners: the cells are a mixture, and the two states may only tell its parts apart."
         )
     if summary.get("ip_in_gap"):
@@ -85,6 +92,17 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
     if summary["status"] != OK.message:
         said.append("The run stopped early." if "ip_x" in summary else "There is no inflection point.")
     return " ".join(said)
+
+
+def _replication(summary: Mapping[str, Any]) -> str:
+    if "replicates" not in summary:
+        return "The cells have the reference's labels, but whether its relation holds in them could not be tested."
+    size = f"r = {summary['replication_r']:.2f}, p = {summary['replication_pval']:.2g}"
+    if not summary["replicates"]:
+        return f"The relation does not replicate in these cells ({size}), so the reference's labels mean little here."
+    if summary["replication_unit"] == "cells":
+        return f"The relation replicates in these cells, at equal depth ({size}). It was not tested across donors."
+    return f"The relation replicates across these donors, at equal depth ({size})."
 
 
 def _percent(share: float) -> str:

@@ -36,6 +36,7 @@ class BendStep(Step):
     """`tl.bend`."""
 
     name, writes, needs, getters = "bend", Bend, (FitStep,), ("bend",)
+    refits = True
     figures = (Figure(26, "bend", "Whether the slope changes, and where. That need not be at the IP."),)
 
     seed: int

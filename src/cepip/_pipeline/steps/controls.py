@@ -73,6 +73,7 @@ class ControlsStep(ControlSettings, Step):
     """`tl.controls`."""
 
     name, writes, needs, getters = "controls", Controls, (FitStep,), ("controls",)
+    refits = True
     figures = (Figure(25, "controls", "The real relation against those with genes that are merely as abundant."),)
 
     seed: int

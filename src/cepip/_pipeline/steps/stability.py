@@ -61,6 +61,7 @@ class StabilityStep(Step):
     """`tl.stability`."""
 
     name, writes, needs, getters = "stability", Stability, (InflectionStep,), ("stability",)
+    refits = True
     follows = (BandStep, CmrfStep)
     figures = (Figure(24, "stability", "How the result moves when donors, or cells, are drawn again."),)
 
