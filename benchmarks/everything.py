@@ -20,8 +20,14 @@ from cepip._cli import main
 plt.switch_backend("agg")
 storage, n_donors, *sizes = sys.argv[1:] + ["csr", "40"][len(sys.argv) - 1 :]
 donors = {"donor_key": "donor"} if int(n_donors) else {}
-NEED_DONORS = {"donor_shares", "associate", "compare", "diff_cscore", "donor"}
+NEED_DONORS = {"donor_shares", "associate", "compare", "diff_cscore", "donor", "pseudobulk"}
 COUNTS = {"layer": "counts", "depth_key": "total_counts"}
+NEEDED = {
+    "partners": {"goi": "GOI"},
+    "table": {"name": "curve"},
+    "pseudobulk": {"layer": "counts"},
+    "project": {"key": "projected"},
+}
 
 
 def calls(adata, folder):
@@ -31,7 +37,7 @@ def calls(adata, folder):
         "check_partners": COUNTS,
         "scan": {"cmrf": False},
         "cscore": {"n_genes": 200, "covariates": "sex", **COUNTS},
-        "diff_cscore": {"groupby": "sex", "n_genes": 50, "n_permutations": 20, **donors, **COUNTS},
+        "diff_cscore": {"groupby": "sex", "n_genes": 50, **donors, **COUNTS},
         "cepip": {"goi": "GOI", **donors},
         "fit": {"goi": "GOI", "partners": [f"MOD{i}" for i in range(1, 9)], **donors},
         **{
@@ -43,16 +49,14 @@ def calls(adata, folder):
         "stability": {"n_resamples": 20, "with_module": False},
         "controls": {},
         "bend": {},
+        "project": {"reference": adata, "key_added": "projected"},
     }
     for name, options in tools.items():
         yield f"tl.{name}", partial(getattr(cepip.tl, name), adata, **options)
     for name in cepip.get.__all__:
-        yield (
-            f"get.{name}",
-            partial(getattr(cepip.get, name), adata, *{"partners": ["GOI"], "table": ["curve"]}.get(name, [])),
-        )
+        yield f"get.{name}", partial(getattr(cepip.get, name), adata, **NEEDED.get(name, {}))
     for name in cepip.pl.__all__:
-        yield f"pl.{name}", partial(draw, getattr(cepip.pl, name), adata)
+        yield f"pl.{name}", partial(draw, partial(getattr(cepip.pl, name), **NEEDED.get(name, {})), adata)
     yield "save", partial(cepip.save, adata, folder / "saved")
     adata.write_h5ad(folder / "data.h5ad")
     options = ["--goi", "GOI", "--out", str(folder / "run"), "--quiet", *["--donor-key", "donor"] * bool(donors)]
