@@ -35,7 +35,7 @@ def with_tied_donors(adata, genes, seed):
     return adata
 
 
-def errors(n_runs=60):
+def errors(n_runs=100):
     """Project a planted relation, and its program, on cells with and without it."""
     templates = {"velmeshev": "Microglia", "onek1k": "monoc", "microglia": None}
     for name, cell_type in templates.items():

@@ -117,6 +117,8 @@ def test_the_correlation_is_that_of_dense_residuals(projected):
     cells, logged = get.cells(projected), np.log1p(projected.obs["total_counts"].to_numpy())
     design = np.column_stack([pd.get_dummies(cells["donor"]), np.vander(logged - 7, 4)]).astype(float)
     a, b = (cells[axis] - design @ np.linalg.lstsq(design, cells[axis])[0] for axis in "xy")
+    own_lines = np.column_stack([design[:, :12], design[:, :12] * logged[:, None]])
+    a, b = (values - own_lines @ np.linalg.lstsq(own_lines, values)[0] for values in (a, b))
     row = get.project(projected).iloc[0]
     assert row["replication_r"] == pytest.approx(np.corrcoef(a, b)[0, 1], rel=1e-9)
     own = (a * b).groupby(cells["donor"], observed=True).sum() / np.sqrt(
@@ -354,7 +356,12 @@ def test_references_that_cannot_serve_say_what_to_do(reference, tmp_path):
 def test_programs_get_their_own_scores_and_correlations(reference):
     adata = tl.project(cohort(), reference, copy=True, **PROGRAMS)
     assert_same_table(adata.obsm["cepip_programs"], reference.obsm["cepip_programs"], rtol=1e-5)
-    assert_allclose(get.summary(adata, **PROGRAMS)["replication_r"], get.program_summary(reference)["mean_r"], 1e-4)
+    genes, logged = get.programs(adata)["gene"], np.log1p(adata.obs["total_counts"].to_numpy())
+    values, donors = adata[:, genes].X.toarray(), pd.get_dummies(adata.obs["donor"]).to_numpy(float)
+    for design in (np.hstack([donors, np.vander(logged - 7, 4)]), np.hstack([donors, donors * logged[:, None]])):
+        values = values - design @ np.linalg.lstsq(design, values)[0]
+    expected = np.corrcoef(values.T)[np.triu_indices(genes.size, 1)].mean()
+    assert_allclose(get.summary(adata, **PROGRAMS)["replication_r"], expected, 1e-5)
     assert get.program_summary(adata)["replicates"].tolist() == [True]
 
 

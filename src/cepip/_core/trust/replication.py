@@ -23,7 +23,7 @@ class Evidence:
     low: float
     high: float
     p: float
-    """One-sided."""
+    """Of a positive correlation, doubled so that it agrees with the interval."""
     by_donor: Floats | None
     """Each donor's own correlation, unless the donors are too few to be the replicates."""
 
@@ -34,9 +34,30 @@ def check_enough(n_cells: int) -> None:
         raise AnalysisError(f"there are {n_cells} cells, and a test needs {_MIN_CELLS}.")
 
 
+def without_own_slopes(residuals: Floats, nuisance: Nuisance) -> Floats:
+    """Take each donor's own line in log depth out of cells × residuals, in place, and restore their unit length.
+
+    How log values bend with depth depends on a gene's level. Genes that are high in the same donors therefore keep a
+    slight correlation after one curve for all donors, and a large cohort would find it.
+    """
+    donors, logged = nuisance.donors, np.log1p(nuisance.depth)
+    centred = logged - (np.bincount(donors, logged) / np.bincount(donors))[donors]
+    lengths = np.sqrt(np.bincount(donors, centred**2))
+    unit = (centred / np.where(lengths > 1e-6, lengths, np.inf)[donors]).astype(residuals.dtype)
+    lines = sparse.csr_array((unit, donors, np.arange(donors.size + 1)))
+    residuals -= lines @ (lines.T @ residuals)
+    left = np.sqrt(np.einsum("ij,ij->j", residuals, residuals, dtype=np.float64))
+    residuals /= np.where(left > 1e-4, left, np.inf).astype(residuals.dtype)
+    return residuals
+
+
+def _residuals(values: Floats, nuisance: Nuisance) -> Floats:
+    return without_own_slopes(nuisance.residuals(values), nuisance)
+
+
 def relation_evidence(x: Floats, y: Floats, nuisance: Nuisance) -> Evidence:
     """Test the correlation of a GOI and a composite."""
-    a, b = nuisance.residuals(np.column_stack([x, y])).T
+    a, b = _residuals(np.column_stack([x, y]), nuisance).T
     if not (a.any() and b.any()):
         raise AnalysisError("the gene or its partners do not vary within donors.")
     return _across_replicates(a * b, a * a, b * b, nuisance.donors)
@@ -62,7 +83,7 @@ def _across_replicates(products: Floats, first: Floats, second: Floats, donors: 
     se = np.sqrt(np.sum((1 - sizes / sizes.sum()) * (left_out - r) ** 2)) + 1e-12
     reach = se * stats.t.ppf(0.975, df)
     by_donor = np.where(sizes >= _MIN_DONOR_CELLS, _ratio(sums), np.nan) if has_donors else None
-    return Evidence(r, max(r - reach, -1), min(r + reach, 1), float(stats.t.sf(r / se, df)), by_donor)
+    return Evidence(r, max(r - reach, -1), min(r + reach, 1), min(2 * float(stats.t.sf(r / se, df)), 1), by_donor)
 
 
 def _ratio(sums: Floats) -> Floats:
@@ -71,8 +92,8 @@ def _ratio(sums: Floats) -> Floats:
 
 def correlations_with_sets(matrix: Matrix, nuisance: Nuisance, x: Floats, sets: list[Ints]) -> Floats:
     """Return a GOI's correlation with the composite of each set."""
-    a = nuisance.residuals(x[:, None])[:, 0]
-    return np.concatenate([a @ nuisance.residuals(means.T) for means in set_means(matrix, sets)])
+    a = _residuals(x[:, None], nuisance)[:, 0]
+    return np.concatenate([a @ _residuals(means.T, nuisance) for means in set_means(matrix, sets)])
 
 
 def mean_correlations(residuals: Floats, sets: Ints) -> Floats:

@@ -13,7 +13,7 @@ from ..._core.blocks.tapped import Tapped
 from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, Status, arg, listing
 from ..._core.partners.adjusted import Adjusted, Nuisance
 from ..._core.tables import Table, stack
-from ..._core.trust.replication import check_enough, mean_correlations, program_evidence
+from ..._core.trust.replication import check_enough, mean_correlations, program_evidence, without_own_slopes
 from ..._read.depth import depth_of_logs
 from ..._read.expression import Expression
 from ..._read.kind import check_kind
@@ -155,7 +155,7 @@ def _test(
         except AnalysisError as error:
             sets[name], warnings["matching"] = genes[name][None], without_matching(error)
     needed = np.unique(np.concatenate([positions, *(own.ravel() for own in sets.values())]))
-    residuals = adjusted.among(needed).unit_residuals(np.arange(n_cells))
+    residuals = without_own_slopes(adjusted.among(needed).unit_residuals(np.arange(n_cells)), adjusted.nuisance)
     rows, by_donor, nulls = list[Table](), list[Table](), list[Table]()
     for name, own in genes.items():
         head = {"program": np.array(name, object)}
