@@ -4,6 +4,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._core.arrays import Bools, Floats, Ints
+from .._core.blocks.kind import least_positive
 from .._core.blocks.scale import COUNTS, SCALED
 from .._core.errors import InputError, arg, listing
 from .expression import KNOWN_TOTALS, OF_ALL_FEATURES, Expression
@@ -140,13 +141,12 @@ def _varies(depth: Floats) -> bool:
 
 def _least_spread_of_depth(expression: Expression) -> float:
     """Return the variance of log depth that the values show: by what a count is worth, or by the detected genes."""
-    rows = expression.sample[0]
-    cells = [values[values > 0] for values in np.split(rows.data, rows.indptr[1:-1]) if np.any(values > 0)]
-    if len(cells) < 20 or rows.shape[1] < _MANY_GENES:
+    least, detected = least_positive(expression.sample[0])
+    least, detected = least[detected > 0], detected[detected > 0]
+    if least.size < 20 or expression.sample[0].shape[1] < _MANY_GENES:
         return 0.0
     if expression.kind.step_share >= 0.98:
-        return float(np.log([np.expm1(values.min() * np.log(expression.log_base)) for values in cells]).var())
-    detected = np.array([values.size for values in cells])
+        return float(np.log(np.expm1(least * np.log(expression.log_base))).var())
     return float(np.log(detected).var() - 2 * np.mean(1 / detected))
 
 

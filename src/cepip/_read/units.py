@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.arrays import Floats, Ints
+from .._core.blocks.kind import least_positive
 from .._core.blocks.scale import LOG
 from .._core.errors import InputError
 from .depth import recorded_depth
@@ -33,14 +34,10 @@ def units_of(expression: Expression, depth: Floats) -> Units:
     filled = np.diff(rows.indptr) > 0
     if not filled.any():
         return Units(LOG, base, np.nan, np.nan)
-    unlogged, starts = np.expm1(rows.data * np.log(base)), rows.indptr[:-1][filled]
-    steps = np.fmin.reduceat(unlogged, starts) if expression.kind.step_share >= 0.5 else np.nan
-    totals = np.add.reduceat(unlogged, starts)
+    steps = np.expm1(least_positive(rows)[0][filled] * np.log(base)) if expression.kind.step_share >= 0.5 else np.nan
+    totals = np.add.reduceat(np.expm1(rows.data * np.log(base)), rows.indptr[:-1][filled])
     if totals.size < 10 or not totals.std() < 0.02 * totals.mean():  # then genes were dropped after normalising
-        totals = (
-            steps
-            * (depth[cells] if expression.cells is None else depth[np.searchsorted(expression.cells, cells)])[filled]
-        )
+        totals = steps * depth[cells if expression.cells is None else np.searchsorted(expression.cells, cells)][filled]
     return Units(LOG, base, float(np.median(totals)), float(np.median(steps)))
 
 

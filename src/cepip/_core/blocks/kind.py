@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Bools, Floats
+from ..arrays import Bools, Floats, Ints
 from .matrix import Matrix
 from .scale import COUNTS, LOG, UNLOGGED, Scale
 
@@ -100,12 +100,22 @@ def expected_detected(rows: sparse.csr_array, totals: Floats) -> float:
     return float(np.mean([-np.expm1(-total * levels / levels.sum()).sum() for total in totals[::5]]))
 
 
+def least_positive(rows: sparse.csr_array, above: Floats | None = None) -> tuple[Floats, Ints]:
+    """Return each cell's least value above 0, or above its own bound, or else NaN; and how many there are."""
+    sizes, least = np.diff(rows.indptr), np.full(rows.shape[0], np.nan)
+    is_above = rows.data > (0 if above is None else np.repeat(above, sizes))
+    counts, starts = np.zeros(sizes.size, np.int64), rows.indptr[:-1][sizes > 0]
+    least[sizes > 0] = np.fmin.reduceat(np.where(is_above, rows.data, np.nan), starts)
+    counts[sizes > 0] = np.add.reduceat(is_above, starts, dtype=np.int64)
+    return least, counts
+
+
 def _least_values(rows: sparse.csr_array) -> Floats:
     """Return the four least distinct values of each cell that has at least three."""
-    least = np.full((rows.shape[0], 4), np.nan)
-    for row, values in zip(least, np.split(rows.data, rows.indptr[1:-1]), strict=True):
-        distinct = np.unique(values[values > 0])[: row.size]
-        row[: distinct.size] = distinct
+    found = [least_positive(rows)[0]]
+    for _ in range(3):
+        found.append(least_positive(rows, found[-1])[0])
+    least = np.column_stack(found)
     return least[~np.isnan(least[:, 2])]
 
 
