@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import pearsonr
 
 import cepip
-from cepip._draw import layers
+from cepip._draw import spots
 
 from support import PARTNERS, quietly, refused, reloaded
 
@@ -37,6 +37,7 @@ def run_everything(adata, goi="GOI", partners=None, **options):
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
     adata = run_everything(cepip.datasets.toy())
+    adata.obsm["X_umap"] = np.random.default_rng(0).normal(size=(adata.n_obs, 2))
     cepip.tl.programs(adata, donor_key="donor")
     cepip.tl.screen(adata)
     cepip.tl.scan(adata, cmrf=False)
@@ -183,6 +184,7 @@ def test_a_missing_step_names_the_function(toy, name):
 
 def test_runs_that_stopped_show_why(toy):
     toy.obs["level"] = np.where(np.arange(toy.n_obs) < 3, "rare", "$a_b^$")
+    toy.obsm["umap"] = np.zeros((toy.n_obs, 2))
     toy.var_names = ["$x_$", *toy.var_names[1:]]
     run_everything(toy, "$x_$", ["NEG1"], groupby="level")
     assert set(points(cepip.pl.fit(toy, subset="$a_b^$", show=False))) == {"TREP", "non-TREP"}
@@ -200,8 +202,8 @@ def test_runs_that_stopped_show_why(toy):
 
 def test_thinning_keeps_every_occupied_spot(full, monkeypatch):
     everything = points(cepip.pl.fit(full, show=False))["Pre-IP TREP"]
-    monkeypatch.setattr(layers, "_THIN_FROM", 10)
-    monkeypatch.setattr(layers, "_THIN_GRID", 20)
+    monkeypatch.setattr(spots, "_THIN_FROM", 10)
+    monkeypatch.setattr(spots, "_THIN_GRID", 20)
     thinned = cepip.pl.fit(full, show=False).collections[0].get_offsets()
     assert len(thinned) < len(everything) / 2
     assert (np.abs(everything[:, None] - thinned) / np.ptp(everything, axis=0)).max(axis=2).min(axis=1).max() <= 1 / 20

@@ -84,6 +84,8 @@ SHARED = {
     "eps": "The change in log dispersion at which reweighting stops.",
     # Getters and plots
     "subset": "The level of `groupby`.",
+    "title": 'A title in place of the usual one. `""` removes it, and the note below it.',
+    "legend": "Draw the legend.",
     "show": "Show the figure. If `False`, return it (or its axes) instead. `None` shows it unless `ax` is given.",
     "ax": "Axes to draw into.",
 }

@@ -10,18 +10,33 @@ PURPLE, TAN, GREY = "#7C3AED", "#8B6914", "#BDBDBD"
 _SIDE_AND_TREP = {"Pre-IP TREP": AMBER, "Pre-IP non-TREP": NAVY, "Post-IP TREP": GREEN, "Post-IP non-TREP": RED}
 
 LABELS = {
-    "ip_side": {"Pre-IP": AMBER, "Post-IP": GREEN},
+    "ip_side": {"Pre-IP": "#5FB8BF", "Post-IP": "#C2258A"},
     "group": {"PreIP": AMBER, "NMPre": NAVY, "PostIP": GREEN, "NMPost": RED},
     "group_orig": _SIDE_AND_TREP | {"Non-selected": GREY},
     "validate_group": _SIDE_AND_TREP,
     "cell_class": {"Excluded": GREY, "Original only": TAN, "Recovered": PURPLE, "Original + Refined": "#56B4E9"},
 }
 
+_STATES = ("Low", "High")
+_READABLE = {
+    "ip_side": [f"{state} state" for state in _STATES],
+    "group": [f"{state}, {where} the Module" for state in _STATES for where in ("in", "outside")],
+    "validate_group": [f"{state}, {rank}" for state in _STATES for rank in ("best", "rest")],
+    "cell_class": ["Excluded", "Original only", "Recovered", "Anchors"],
+}
+_GROUPS_BY_TREP = [f"{state} state, {rank}" for state in _STATES for rank in ("TREP", "not TREP")]
+
 GROUPS = list(LABELS["group"])
 MODULE_GROUPS = (GROUPS.index("PreIP"), GROUPS.index("PostIP"))
 POST_IP = 1
 NON_SELECTED = 4
 EXCLUDED, ORIGINAL_ONLY, RECOVERED, ANCHOR = range(4)
+
+
+def readable(name: str, *, uses_cmrf: bool = True) -> dict[str, str]:
+    """Return the words that figures have for each of a column's labels."""
+    words = _GROUPS_BY_TREP if name == "group" and not uses_cmrf else _READABLE.get(name, LABELS[name])
+    return dict(zip(LABELS[name], words, strict=True))
 
 
 def four_groups(ip_side: Ints, selected: Bools) -> Ints:

@@ -6,24 +6,25 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from .._core.labels import GREY, PURPLE
+from .._core.labels import MODULE_GROUPS, RECOVERED
 from . import layers
-from .canvas import INK, Panel, describe, legend
-from .layers import Cells
+from .canvas import Panel, describe
+from .cells import Cells
+from .palette import CORE, SPINE_CELLS
+from .style import RED, ink, stroke
 from .view import View
 
 _ZOOM = 0.25
 
 
 def _on_copula(title: str, step: str = "band") -> Callable[[Callable[[Axes, View, Cells], str]], Panel]:
-    """Make a panel from a function that draws its layers and returns its subtitle."""
+    """Make a panel from a function that draws its layers and returns its note."""
 
     def wrap(draw: Callable[[Axes, View, Cells], str]) -> Panel:
         def panel(ax: Axes, view: View) -> None:
             view.need(step)
-            subtitle = draw(ax, view, layers.copula_cells(ax, view))
-            describe(ax, view, title, subtitle, **layers.copula_names(view))
-            legend(ax)
+            note = draw(ax, view, layers.copula_cells(ax, view))
+            describe(ax, view, title, note, **layers.copula_names(view))
 
         return panel
 
@@ -38,109 +39,106 @@ def _both_bands(ax: Axes, view: View) -> None:
 
 
 def _band_text(view: View) -> str:
-    return "half-width {delta_base:.3f}, kappa = {kappa:g}, bw = {bw:g}".format_map(view.summary | view.params)
+    return "Half-width {delta_base:.3f}, and {kappa:.0%} more at the IP".format_map(view.summary | view.params)
 
 
-def _zoom_box(view: View) -> tuple[float, float]:
+def _zoom_box(view: View) -> tuple[float, float, float]:
+    """Return its centre, and half of its height."""
     grid, u = view.table("spine"), view.summary["ip_u"]
-    return u, float(np.interp(u, grid["u"], grid["v"]))
+    height = view.summary["delta_base"] * (1 + view.params["kappa"]) + 1.5 * min(view.params["bw"], _ZOOM) + 0.03
+    return u, float(np.interp(u, grid["u"], grid["v"])), height
 
 
-@_on_copula("Copula")
+@_on_copula("The cells by rank")
 def copula_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw the core on the rank scale, with the spine and both bands."""
     cells.core()
     _both_bands(ax, view)
-    return f"{_band_text(view)}\nIP at u = {view.summary['ip_u']:.3f}, v = {view.summary['ip_v']:.3f}"
+    return f"{_band_text(view)}, whose ranks are {view.summary['ip_u']:.2f} and {view.summary['ip_v']:.2f}"
 
 
 @_on_copula("Spine")
 def _spine(ax: Axes, view: View, cells: Cells) -> str:
-    for code, (label, color) in list(enumerate(view.group_colors.items()))[::2]:
-        cells.add(view["core_trep"] & (view.core_groups == code), label, color)
+    cells.add(view["core_trep"], SPINE_CELLS)
     layers.spine(ax, view)
-    return f"fitted to the core's TREP cells, k = {view.summary['spine_k']:.0f}"
+    return f"Fitted to these cells only, k = {view.summary['spine_k']:.0f}"
 
 
 @_on_copula("Core")
 def _core(ax: Axes, view: View, cells: Cells) -> str:
-    cells.groups(view["core"], view.core_groups)
+    cells.core()
     layers.spine(ax, view)
-    return f"{view.summary['n_core']:,.0f} cells"
+    return "{n_core:,.0f} of {n_cells:,.0f} cells, chosen for agreeing".format_map(view.summary)
 
 
 @_on_copula("Base band")
 def _base(ax: Axes, view: View, cells: Cells) -> str:
-    cells.groups(view["core"], view.core_groups)
+    cells.add(view["core"], CORE)
     layers.spine(ax, view)
     layers.band(ax, view, adaptive=False)
-    return f"holds {view.params['coverage']:.0%} of the core; half-width {view.summary['delta_base']:.3f}"
+    return f"Holds {view.params['coverage']:.0%} of the core"
 
 
 @_on_copula("Adaptive band")
 def _adaptive(ax: Axes, view: View, cells: Cells) -> str:
-    cells.groups(view["core"], view.core_groups)
+    cells.add(view["core"], CORE)
     _both_bands(ax, view)
-    u, v = _zoom_box(view)
-    height = _zoom_height(view)
-    ax.add_patch(
-        Rectangle((u - _ZOOM, v - height), 2 * _ZOOM, 2 * height, fill=False, color=INK, ls=":", zorder=4, label="Zoom")
-    )
-    return _band_text(view)
+    u, v, height = _zoom_box(view)
+    corner = u - _ZOOM, v - height
+    ax.add_artist(Rectangle(corner, 2 * _ZOOM, 2 * height, fill=False, color=ink(), ls=":", lw=stroke(), zorder=4))
+    return f"{_band_text(view)}. Dotted: the zoom"
 
 
-def _zoom_height(view: View) -> float:
-    return view.summary["delta_base"] * (1 + view.params["kappa"]) + 1.5 * min(view.params["bw"], _ZOOM) + 0.03
-
-
-@_on_copula("Widening at the IP")
+@_on_copula("Zoom on the widening")
 def _zoom(ax: Axes, view: View, cells: Cells) -> str:
-    cells.background(view["core"], "Core")
+    (u, v, height), grid, bw = _zoom_box(view), view.table("spine"), view.params["bw"]
+    ax.set(xlim=(u - _ZOOM, u + _ZOOM), ylim=(v - height, v + height))
+    for axis, centre, half in ((ax.xaxis, u, _ZOOM), (ax.yaxis, v, height)):
+        axis.set_ticks(np.round(centre + np.array([-0.7, 0, 0.7]) * half, 2))
+    cells.add(view["core"], CORE, alpha=0.4)
     _both_bands(ax, view)
-    grid, (u, v), bw = view.table("spine"), _zoom_box(view), view.params["bw"]
     places = np.array([u, u - bw, u + bw])
     centres, widths = (np.interp(places, grid["u"], grid[name]) for name in ("v", "delta_adapt"))
-    for place, centre, width, color in zip(places, centres, widths, ("#7F1D1D", PURPLE, PURPLE), strict=True):
-        arrow = {"arrowstyle": "<->", "color": color, "lw": 1.3, "shrinkA": 0, "shrinkB": 0}
-        ax.annotate("", (place, centre - width), (place, centre + width), arrowprops=arrow, zorder=5)
-    ax.plot([], [], color="#7F1D1D", label=f"QC1: width {2 * widths[0]:.3f} at the IP")
-    ax.plot([], [], color=PURPLE, label=f"QC2: {2 * widths[1]:.3f} at ± bw")
-    reach = np.array([-0.035, 0.035])
+    ax.vlines(places, centres - widths, centres + widths, color=RED, lw=stroke(1.3), zorder=5, label="Widths")
+    reach, tangents = np.array([-0.035, 0.035, np.nan]), []
     for edge in (grid["v"] - grid["delta_adapt"], grid["v"] + grid["delta_adapt"]):
         for place in places[1:]:
-            height, slope = (np.interp(place, grid["u"], values) for values in (edge, np.gradient(edge, grid["u"])))
-            (tangent,) = ax.plot(place + reach, height + slope * reach, color="black", lw=1.5, zorder=5)
-    tangent.set_label("QC3: tangents at ± bw")
-    height = _zoom_height(view)
-    ax.set(xlim=(u - _ZOOM, u + _ZOOM), ylim=(v - height, v + height), aspect="auto", box_aspect=1)
-    return f"u within {_ZOOM} of the IP"
+            level, slope = (np.interp(place, grid["u"], values) for values in (edge, np.gradient(edge, grid["u"])))
+            tangents.append([place + reach, level + slope * reach])
+    ax.plot(*np.hstack(tangents), color=ink(0.6), lw=stroke(2.5), zorder=5, label="Tangents")
+    return f"{2 * widths[0]:.3f} wide at the IP, and {2 * widths[1]:.3f} at ± {bw:g}"
 
 
 @_on_copula("Candidates")
 def _candidates(ax: Axes, view: View, cells: Cells) -> str:
-    cells.background(view["core"] & view["pass_stage1"], "Anchors")
+    cells.add(view.anchors, view.kinds("cell_class")["Original + Refined"])
     cells.candidates()
     _both_bands(ax, view)
-    return f"{view.summary['n_candidates']:,.0f} cells in the band are not in the core"
+    return f"{view.summary['n_candidates']:,.0f} cells are in the band, but not in the core"
+
+
+def _original_only(view: View, cells: Cells) -> None:
+    cells.add(view.original_only, view.kinds("cell_class")["Original only"], scale=1.6, z=2.5)
 
 
 @_on_copula("Band")
 def candidates_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw the band with the cells that it gains and loses."""
-    cells.background(view["core"] & view["pass_stage1"], "Anchors")
+    cells.add(view.anchors, view.kinds("cell_class")["Original + Refined"])
     cells.candidates()
-    cells.original_only()
+    _original_only(view, cells)
     _both_bands(ax, view)
-    return _band_text(view)
+    lost = view.summary["n_core"] - view.summary["n_anchors"]
+    return f"It adds {view.summary['n_candidates']:,.0f} candidates, and drops {lost:,.0f} core cells"
 
 
 @_on_copula("After the gate", "cmrf")
 def gated_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw what the gate kept and removed."""
-    cells.background(view.anchors, "Anchors")
-    cells.recovered()
+    cells.add(view.anchors, view.kinds("cell_class")["Original + Refined"])
+    cells.labelled("cell_class", RECOVERED)
     cells.removed()
-    cells.original_only()
+    _original_only(view, cells)
     _both_bands(ax, view)
     return "{n_removed:,.0f} of {n_candidates:,.0f} candidates removed".format_map(view.summary)
 
@@ -148,8 +146,9 @@ def gated_panel(ax: Axes, view: View, cells: Cells) -> str:
 @_on_copula("Final Module", "cmrf")
 def final_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw the Module."""
-    cells.module()
-    layers.band(ax, view, adaptive=True, color=GREY)
+    cells.labelled("group", *MODULE_GROUPS)
+    cells.rest(~view["in_module"], "Not in the Module")
+    layers.band(ax, view, adaptive=True)
     layers.ip_lines(ax, view.summary["ip_u"], view.summary["ip_v"])
     return "{n_module:,.0f} of {n_cells:,.0f} cells".format_map(view.summary)
 

@@ -7,11 +7,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .._core.errors import OK, AnalysisError, InputError, check_choice
-from .._core.labels import AMBER, GREEN, GREY, NAVY, PURPLE, RED, TAN
-from .canvas import INK, SMALL, describe, legend, name_ticks, p_text
+from . import layers
+from .canvas import describe
+from .donors import forest
+from .layout import name_levels, rows_that_fit
+from .palette import level_colors
+from .style import BLUE, INDIGO, area, dashed, faint, ink, stroke
+from .text import entry, p_text
+from .ticks import name_ticks
 from .view import View
 
-_COLORS = np.array([NAVY, RED, GREEN, AMBER, PURPLE, TAN, "#56B4E9", "#CC79A7", INK, GREY])
 _MAX_ROWS = 25
 _MAX_COUPLING = 2.0
 _NOT_TESTED = {
@@ -41,6 +46,12 @@ class Shown:
         check_choice("program", program := hubs[0] if program is None else program, hubs)
         return cls(variable, program)
 
+    def colors(self, view: View) -> dict[str, str]:
+        """Return the colour of each level of the variable, if it has levels."""
+        samples = view.stored.table("compare_samples", columns=["variable", "level"])
+        levels = sorted(set(samples["level"][samples["variable"] == self.variable]) - {""})
+        return level_colors(view.stored.adata, self.variable, levels)
+
     def rows(self, view: View, table: str, trait: str, *, every_program: bool = False) -> pd.DataFrame:
         """Return a table's rows of one trait."""
         view.need("compare")
@@ -58,50 +69,52 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
     is_beyond = (np.abs(y) > _MAX_COUPLING) & (trait == "coupling")  # small samples would set the scale
     y = np.where(is_beyond, np.sign(y) * _MAX_COUPLING, y)
     donors = pd.factorize(points["donor"], sort=True)[0]
-    colors = _COLORS[x.astype(int) % _COLORS.size] if has_levels else NAVY
+    colors = points["level"].map(shown.colors(view)).tolist() if has_levels else BLUE
     if has_levels:
         levels = points.drop_duplicates("x")
-        slant = {"rotation": 30, "ha": "right"} if levels["level"].str.len().sum() > 40 else {}
-        name_ticks(ax.xaxis, levels["x"], levels["level"], **slant)
-        ax.set_xlim(x.min() - 0.6, x.max() + 0.6)
+        name_levels(ax, levels["x"].tolist(), levels["level"].tolist())
         x = x + 0.36 * ((donors + 0.5) / (donors.max() + 1) - 0.5)
     for donor in np.flatnonzero(np.bincount(donors) > 1):
-        ax.plot(x[donors == donor], y[donors == donor], color=GREY, lw=0.7, zorder=1)
+        ax.plot(x[donors == donor], y[donors == donor], color=faint(), lw=stroke(0.7), zorder=1)
     sizes = 6 + 50 * points["n_cells"].to_numpy() / points["n_cells"].max()
-    ax.scatter(x, y, sizes, colors, alpha=0.75, lw=0, zorder=2, label="samples")
-    note = "Points are unadjusted, and sized by their cells"
+    ax.scatter(x, y, area(sizes), colors, alpha=0.8, lw=0, zorder=2)
+    note = "Donors are unadjusted, and sized by their cells"
     note += f"; {is_beyond.sum()} at ±{_MAX_COUPLING:g} lie beyond" * bool(is_beyond.any())
     lines = [_test_text(row) for _, row in tests.head(2).iterrows()]
     lines[-1] += f"; {len(tests) - 2} more levels" * (len(tests) > 2)
-    name = shown.program or view.x_name
-    y_name = {"share": "cells in the high state (%)", "coupling": "correlation free of counting noise"}.get(trait)
-    y_name = y_name or (f"mean score of {name}" if shown.program else view.y_name)
-    describe(ax, view, f"{trait.capitalize()} for {name}", "\n".join([*lines, note]), x=shown.variable, y=y_name)
+    name = f"the {shown.program} program" if shown.program else view.x_name
+    title, y_name = {
+        "share": (f"High state of {name}", "cells in the high state (%)"),
+        "level": (f"Level of {name}", "mean score") if shown.program else (f"Level of {name}'s partners", view.y_name),
+        "coupling": (f"Coupling of {name}", "correlation free of counting noise"),
+    }[trait]
+    describe(ax, view, title, "\n".join([*lines, note]), x=shown.variable, y=y_name)
 
 
 def _test_text(row: pd.Series) -> str:
-    name = row["level"] or "per unit"
+    name = row["level"] or "Per unit"
     if row["status"] != OK.message:
         return f"{name}: not tested, as {row['status']}"
-    interval = f"{row['estimate']:+.3g} ({row['ci_low']:.3g} to {row['ci_high']:.3g})"
-    return f"{name}: {interval}, {p_text(row['pval'])}{', at equal depth' * bool(row['depth_adjusted'])}"
+    estimate = f"{row['estimate']:+.3g}{' points' * (row['trait'] == 'share')}"
+    depth = ", at equal depth" * bool(row["depth_adjusted"])
+    return f"{name}: {estimate} ({row['ci_low']:.3g} to {row['ci_high']:.3g}), {p_text(row['pval'])}{depth}"
 
 
 def curves_panel(shown: Shown, ax: Axes, view: View) -> None:
-    """Draw each condition's curve, and the threshold that they share."""
+    """Draw each condition's curve beside that of all cells, and the threshold that they share."""
     view.need("compare")
     curves = view.stored.table("compare_curves", view.subset, ["variable"])
     if (curves := curves[curves["variable"] == shown.variable]).empty:
         raise AnalysisError("no condition has enough cells for a curve of its own.")
-    for _, curve in curves.groupby("code"):
-        color = _COLORS[curve["code"].iloc[0] % _COLORS.size]
-        ax.plot(curve["x"], curve["y"], color=color, lw=1.6, label=f" {curve['level'].iloc[0]}")
+    colors = shown.colors(view) or level_colors(view.stored.adata, None, curves["level"].unique().tolist())
+    layers.line(ax, view.table("curve"), layers.ALL_CELLS, ink(), start=view.gap_end)
+    for level, curve in curves.groupby("level", sort=False):
+        layers.line(ax, curve, entry(level), colors[str(level)], start=view.gap_end)
     if view.has_ip:
         axis = view.params["ip_axis"]
         line = ax.axhline if axis == "y" else ax.axvline
-        line(view.summary[f"ip_{axis}"], color=INK, lw=0.8, ls="--", label="threshold of the high state")
+        line(view.summary[f"ip_{axis}"], label=layers.SPLIT, **dashed(INDIGO))
     describe(ax, view, f"Curves by {shown.variable}", "Each is fitted to its own cells", x=view.x_name, y=view.y_name)
-    legend(ax, 3)
 
 
 def programs_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
@@ -109,16 +122,10 @@ def programs_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
     rows = shown.rows(view, "compare", trait, every_program=True)
     if (tested := rows.dropna(subset="pval")).empty:
         raise AnalysisError(rows["status"].iloc[0] if len(rows) else _NOT_TESTED[trait])
-    best = tested.nsmallest(_MAX_ROWS, "pval").reset_index(drop=True)
-    ax.axvline(0, color=INK, lw=0.8)
-    ax.hlines(best.index, best["ci_low"], best["ci_high"], color=INK, lw=1)
-    is_found = best["pval_adj"] < 0.05
-    for label, part, color in (("FDR < 0.05", best[is_found], RED), ("FDR ≥ 0.05", best[~is_found], "white")):
-        ax.scatter(part["estimate"], part.index, 24, color, edgecolors=INK, zorder=3, label=label)
-    names = best["program"] + (": " + best["level"] if rows["level"].nunique() > 1 else "")
-    name_ticks(ax.yaxis, best.index, names, size=SMALL - 1)
-    ax.set_ylim(len(best) - 0.4, -0.6)
+    best = tested.nsmallest(min(_MAX_ROWS, rows_that_fit(ax)), "pval").reset_index(drop=True)
+    forest(ax, best, "estimate", 24)
+    name_ticks(ax.yaxis, best.index, best["program"] + (": " + best["level"] if rows["level"].nunique() > 1 else ""))
     reference, text = best["reference"][0], f"{len(best)} of {len(rows)} comparisons, by rising p"
-    unit = f"difference from {reference}" if reference else f"slope per unit of {shown.variable}"
+    level = best["level"][0] if rows["level"].nunique() == 1 else "difference"
+    unit = f"{level} against {reference}" if reference else f"slope per unit of {shown.variable}"
     describe(ax, view, f"{trait.capitalize()} by {shown.variable}", text, x=f"{unit}, 95% interval")
-    legend(ax)

@@ -5,10 +5,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .. import get
-from .._core.errors import AnalysisError, MissingError, listing
-from .._core.labels import GREY, NAVY, RED
-from .canvas import INK, colorbar, describe, label_points, legend, name_ticks
-from .layers import Cells
+from .._core.arrays import Floats, Ints
+from .._core.errors import OK, AnalysisError, MissingError, listing
+from .._store.matrices import gene_matrix
+from .callouts import label_points
+from .canvas import colorbar, describe
+from .cells import Cells
+from .layout import rows_shape
+from .palette import Kind
+from .spots import Spots
+from .style import BLUE, RED, dashed
+from .ticks import name_ticks
 from .view import View
 
 _MAX_NAMED = 60
@@ -32,36 +39,57 @@ def _adjustment(view: View) -> str:
     return f"within donors, {text}" if view.params.get("donor_key") else text
 
 
-def heatmap_size(view: View) -> tuple[float, float]:
-    """Return a figure size: nearly square, or with a line for each GOI."""
-    height = 6.6 if view.params["goi"] is None else min(2 + 0.2 * len(view.params["goi"]), 9)
-    return 7.2, height
+def heatmap_shape(view: View, genes: list[str] | None) -> tuple[float, float]:
+    """Return a shape with room for the genes' names."""
+    n_columns = len(genes or view.stored.entry["column_genes"])
+    if (gois := view.params["goi"]) is None:
+        side = max(1, rows_shape(n_columns)[1]) if n_columns <= _MAX_NAMED else 1.3
+        return side, side
+    return max(1, rows_shape(n_columns if genes else min(n_columns, _TOP_OF_GOI))[1]), min(rows_shape(len(gois))[1], 2)
 
 
-def heatmap_panel(genes: list[str] | None, ax: Axes, view: View) -> None:
-    """Draw the estimates, with the genes clustered."""
+def heatmap_panel(genes: list[str] | None, cluster: bool, ax: Axes, view: View) -> None:
+    """Draw the estimates. The genes and their order are the same for every subset, so that these can be compared."""
+    est, is_square = _estimates(view, genes), view.params["goi"] is None
+    mean = _mean_of_subsets(view, "est", est)
+    shown = np.arange(est.shape[1]) if genes is None else est.columns.get_indexer_for(pd.Index(genes).unique())
+    if is_square and (cluster or genes is None):
+        shown = shown[np.isfinite(mean).sum(axis=0)[shown] > 1]
+    elif genes is None:
+        strength = np.nan_to_num(np.abs(_mean_of_subsets(view, "test_stat", est))).max(axis=0, initial=0)
+        shown = np.argsort(-strength, kind="stable")[:_TOP_OF_GOI]
+    if shown.size < 2:
+        raise AnalysisError("fewer than two genes have estimates.")
+    if cluster:
+        shown = shown[_clustered(mean[shown if is_square else slice(None)][:, shown], is_square=is_square)]
+    est = est.iloc[shown if is_square else slice(None), shown]
+    colorbar(ax, ax.imshow(est, "RdBu_r", vmin=-1, vmax=1, aspect="auto"), "co-expression (CS-CORE)")
+    for axis, labels in ((ax.xaxis, est.columns), (ax.yaxis, est.index)):
+        named = list(labels) if len(labels) <= _MAX_NAMED else []
+        name_ticks(axis, range(len(named)), named, upright=axis is ax.xaxis)
+        axis.set_tick_params(length=0)
+    note = f"{est.shape[1]:,} genes, {view.summary['n_cells']:,.0f} cells; {_adjustment(view)}"
+    describe(ax, view, "Co-expression", note)
+
+
+def _mean_of_subsets(view: View, value: str, like: pd.DataFrame) -> Floats:
+    """Average a matrix over the subsets that have each entry."""
+    total, count = np.zeros((2, *like.shape))
+    for subset in view.stored.subsets:
+        if view.stored.status("cscore", subset) == OK.message:
+            matrix = gene_matrix(view.stored, value, subset)
+            values = matrix.to_numpy()[np.ix_(matrix.index.isin(like.index), matrix.columns.isin(like.columns))]
+            total += np.nan_to_num(values)
+            count += ~np.isnan(values)
+    return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0)
+
+
+def _clustered(values: Floats, *, is_square: bool) -> Ints:
     from scipy.cluster.hierarchy import leaves_list, linkage
     from scipy.spatial.distance import squareform
 
-    est = _estimates(view, genes)
-    if is_square := view.params["goi"] is None:
-        known = est.notna().sum(axis=1).to_numpy() > 1
-        est = est.loc[known, known]
-    elif genes is None:
-        strength = get.cscore(view.stored.adata, "test_stat", key=view.stored.key, subset=view.subset).abs().max()
-        est = est.iloc[:, np.argsort(-strength.fillna(0).to_numpy(), kind="stable")[:_TOP_OF_GOI]]
-    if est.shape[1] < 2:
-        raise AnalysisError("fewer than two genes have estimates.")
-    values = np.nan_to_num(est.to_numpy())
-    order = leaves_list(linkage(squareform(1 - values, checks=False) if is_square else values.T, "average"))
-    est = est.iloc[order if is_square else slice(None), order]
-    colorbar(ax, ax.imshow(est, "RdBu_r", vmin=-1, vmax=1, aspect="auto"), "CS-CORE estimate")
-    for axis, labels, turn in ((ax.xaxis, est.columns, 90), (ax.yaxis, est.index, 0)):
-        named = list(labels) if len(labels) <= _MAX_NAMED else []
-        name_ticks(axis, range(len(named)), named, rotation=turn, size=6.5)
-    describe(
-        ax, view, "Co-expression", f"{est.shape[1]:,} genes, {view.summary['n_cells']:,.0f} cells; {_adjustment(view)}"
-    )
+    values = np.nan_to_num(values)
+    return leaves_list(linkage(squareform(1 - values, checks=False) if is_square else values.T, "average"))
 
 
 def _pairs(view: View, genes: list[str] | None) -> pd.Series:
@@ -83,14 +111,13 @@ def comparison_panel(genes: list[str] | None, other: View, ax: Axes, view: View)
     if shared.empty:
         raise AnalysisError("the two runs have no pair of genes in common.")
     x, y = theirs[shared].to_numpy(), own[shared].to_numpy()
-    Cells(ax, view, x, y).add(np.ones(x.size, bool), "Pairs", NAVY)
-    ax.axline((0, 0), slope=1, color=INK, ls="--", lw=0.8)
-    ax.set_box_aspect(1)
+    Cells(ax, view, Spots(x, y), "pair").add(np.ones(x.size, bool), Kind("Pairs", BLUE))
+    ax.axline((0, 0), slope=1, **dashed())
     text = f"{x.size:,} pairs; median absolute change {np.median(np.abs(y - x)):.3f}"
     describe(
         ax,
         view,
-        "CS-CORE estimates of two runs",
+        "Co-expression in two runs",
         text,
         x=f"{other.stored.key}: {_adjustment(other)}",
         y=f"{view.stored.key}: {_adjustment(view)}",
@@ -105,11 +132,11 @@ def difference_panel(fdr: float, n_labels: int, ax: Axes, view: View) -> None:
         raise AnalysisError("no pair of genes could be tested.")
     first, second = view.summary["first"], view.summary["second"]
     x, y, differs = pairs["est_first"].to_numpy(), pairs["est_second"].to_numpy(), (pairs["pval_adj"] < fdr).to_numpy()
-    points = Cells(ax, view, x, y)
-    points.add(differs & (y >= x), f"Higher in {second}", RED, scale=3)
-    points.add(differs & (y < x), f"Lower in {second}", NAVY, scale=3)
-    points.add(~differs, "No evidence", GREY, z=1)
-    ax.plot([-1, 1], [-1, 1], color=INK, ls="--", lw=0.8)
+    points = Cells(ax, view, Spots(x, y), "pair")
+    points.add(differs & (y >= x), Kind(f"Higher in {second}", RED), scale=3)
+    points.add(differs & (y < x), Kind(f"Lower in {second}", BLUE), scale=3)
+    points.rest(~differs, "No evidence")
+    ax.plot([-1, 1], [-1, 1], **dashed())
     ax.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), xticks=np.linspace(-1, 1, 3), yticks=np.linspace(-1, 1, 3))
     named = np.flatnonzero(differs)[:n_labels]
     label_points(ax, x[named], y[named], (pairs["gene_1"] + "–" + pairs["gene_2"]).iloc[named], split=-np.inf)
@@ -118,5 +145,6 @@ def difference_panel(fdr: float, n_labels: int, ax: Axes, view: View) -> None:
     )
     if untested := len(every) - len(pairs):
         text += f"; {untested:,} more could not be tested"
-    describe(ax, view, "Differential co-expression", text, x=f"Estimate in {first}", y=f"Estimate in {second}")
-    legend(ax)
+    describe(
+        ax, view, "Differential co-expression", text, x=f"co-expression in {first}", y=f"co-expression in {second}"
+    )

@@ -3,9 +3,16 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._core.labels import GREY, NAVY, PURPLE, RED, four_groups
+from .._core.arrays import Bools
+from .._core.labels import MODULE_GROUPS
 from . import layers
-from .canvas import CLEAR, INK, SMALL, describe, legend, name_ticks
+from .canvas import describe
+from .cells import Cells
+from .palette import TOP_EP
+from .spots import Spots, binned_means
+from .style import BLUE, ORANGE, RED, area, ink, small, stroke
+from .text import p_text, percent
+from .ticks import name_ticks
 from .view import View
 
 
@@ -15,71 +22,77 @@ def prss_panel(ax: Axes, view: View) -> None:
     table = view.table("prss")
     score = "rss" if table["prss"].isna().all() else "prss"
     best = table[table["selected"]].iloc[0]
-    ax.plot(table["k"], table[score], "o-", color=NAVY, ms=4, lw=1.2)
-    ax.scatter(best["k"], best[score], s=90, color=RED, zorder=3)
-    ax.annotate(
-        f"k = {best['k']}",
-        (best["k"], best[score]),
-        (0, 10),
-        textcoords="offset points",
-        ha="center",
-        size=9,
-        color=RED,
-        bbox=CLEAR,
-    )
-    ax.set_xticks(table["k"])
+    ax.plot(table["k"].array, table[score].array, "o-", color=BLUE, ms=np.sqrt(area(16)), lw=stroke(1.2))
+    ax.scatter(best["k"], best[score], s=area(90), color=RED, zorder=3, label=f"Chosen: k = {best['k']}")
+    ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.margins(0.08, 0.12)
     ax.ticklabel_format(axis="y", useOffset=False, style="plain")
-    describe(ax, view, f"Basis size for {view.x_name}", _fit_text(view), x="k", y=score.upper())
+    y = "penalised error (PRSS)" if score == "prss" else "squared error (RSS)"
+    describe(ax, view, "Flexibility of the curve", _explains(view), x="basis size k", y=y)
 
 
-def _fit_text(view: View, prefix: str = "", cells: str = "n_cells") -> str:
-    values = view.summary
-    return f"{values[cells]:,.0f} cells, k = {values[f'{prefix}k']:.0f}, DE = {values[f'{prefix}de']:.3f}"
-
-
-def _ip_text(view: View) -> str:
-    if not view.has_ip:
-        return view.reason("inflection_point")
-    return "IP at x = {ip_x:.3f}, y = {ip_y:.3f}; IPRS {iprs:.2f} ({iprs_tier})".format_map(view.summary)
+def _explains(view: View) -> str:
+    share, at_depth = (view.summary.get(name, np.nan) for name in ("de", "controls_de_depth_adjusted"))
+    aside = f" ({percent(at_depth)} at equal depth)" * bool(at_depth < share and percent(at_depth) != percent(share))
+    return f"{view.x_name} explains {percent(share)} over all {view.summary['n_cells']:,.0f} cells{aside}."
 
 
 def _mark_ip(ax: Axes, view: View, *, both: bool = True) -> None:
+    """Shade the bootstrap's interval if there is one, since the analytic one is too narrow."""
     if view.has_ip:
         values = view.summary
-        layers.ip_lines(ax, values["ip_x"], values["ip_y"] if both else None, (values["ip_x_low"], values["ip_x_high"]))
+        source = "ip_x_boot" if np.isfinite(values.get("ip_x_boot_low", np.nan)) else "ip_x"
+        interval = values[f"{source}_low"], values[f"{source}_high"]
+        layers.ip_lines(ax, values["ip_x"], values["ip_y"] if both else None, interval)
 
 
-def fit_panel(ax: Axes, view: View, *, color: str | None = None) -> None:
-    """Draw all cells around the fit that the IP comes from."""
+def fit_panel(ax: Axes, view: View, *, color: str | None = None, trep: bool = False) -> None:
+    """Draw all cells, in their states, around the curve of all cells."""
     view.need("fit")
-    own_fit = not view.table("ip_curve").empty
-    cells, trep = layers.Cells(ax, view, view["x"], view["y"]), view["ip_trep" if own_fit else "trep"]
+    cells, own_fit = layers.relation_cells(ax, view), view.table("ip_curve")
     if color is not None:
-        cells.levels(*view.levels(color))
+        cells.by_column(color)
+    elif trep:
+        _trep_cells(cells, view, view["trep" if own_fit.empty else "ip_trep"])
     elif view.has_ip:
-        cells.groups(np.ones_like(trep), four_groups(view["ip_side"], trep))
+        cells.labelled("ip_side")
     else:
-        cells.add(trep, "TREP", PURPLE)
-        cells.background(~trep, "non-TREP")
-    layers.curve(ax, view.table("ip_curve" if own_fit else "curve"))
+        cells.rest(np.ones(view.rows.size, bool), "Cells")
+    layers.curve_of_all(ax, view)
+    if not own_fit.empty:
+        layers.curve(ax, own_fit, f"The IP's own curve, k = {view.params['ip_k']}", BLUE, ls="--")
     _mark_ip(ax, view)
-    text = f"{_fit_text(view)}, {view.summary['n_trep']:,.0f} TREP\n{_ip_text(view)}"
-    text += f"\nDrawn: the IP's own fit, with k = {view.params['ip_k']}" if own_fit else ""
-    describe(ax, view, "Fit", text, x=view.x_name, y=view.y_name)
-    legend(ax)
+    notes = [_explains(view)]
+    if view.has_all_cells and (zeros := np.mean(view["x"] == 0)) >= 0.05:
+        notes.append(f"It is 0 in {zeros:.0%} of them.")
+    if "bend" in view.stored.steps and not view.reason("bend"):
+        p = view.summary["bend_pval"]
+        notes.append(f"{'The slope changes' if view.has_bend else 'No evidence of a bend'} ({p_text(p)}).")
+    if not view.has_ip and "inflection_point" in view.stored.steps:
+        notes.append(f"No states: {view.reason('inflection_point').removeprefix('no IP: ')}")
+    describe(ax, view, f"{view.x_name} and its partners", " ".join(notes), x=view.x_name, y=view.y_name)
+
+
+def _trep_cells(cells: Cells, view: View, is_trep: Bools) -> None:
+    if not view.has_ip:
+        cells.add(is_trep, TOP_EP)
+        cells.rest(~is_trep, "Other cells")
+        return
+    for code, kind in enumerate(view.kinds("ip_side").values()):
+        in_state = view["ip_side"] == code
+        cells.add(in_state & is_trep, kind._replace(name=f"{kind.name}, TREP"), z=2.2, alpha=1)
+        cells.add(in_state & ~is_trep, kind._replace(name=f"{kind.name}, not TREP", marker="x"), scale=0.6, alpha=0.45)
 
 
 def core_panel(ax: Axes, view: View) -> None:
-    """Draw the core with its own curve, or all cells if there is no core or no IP."""
+    """Draw the core's curve beside that of all cells, or the fit if there is no core or no IP."""
     if view.reason("skcs") or not view.has_ip:
         fit_panel(ax, view)
         return
-    layers.Cells(ax, view, view["x"], view["y"]).core()
-    layers.curve(ax, view.table("core_curve"))
+    layers.relation_cells(ax, view).core()
+    note = layers.curve_of_chosen(ax, view, "core", "core")
     _mark_ip(ax, view)
-    describe(ax, view, "Core", f"{_fit_text(view, 'core_', 'n_core')}\n{_ip_text(view)}", x=view.x_name, y=view.y_name)
-    legend(ax)
+    describe(ax, view, "All cells, and the core", note, x=view.x_name, y=view.y_name)
 
 
 def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
@@ -89,52 +102,50 @@ def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
         view.need("inflection_point")
     top, z = view["top_ep"], view.params["z"]
     residuals = view["y"] - view["ip_fitted" if "ip_fitted" in view.stored.cell_values else "fitted"]
-    layers.Cells(ax, view, view["x"], residuals).add(top, "Top-EP cells", GREY)
-    layers.curve(ax, grid, color=layers.BLUE, ribbon=layers.BLUE, label="R(x)", z=z)
-    ax.axhline(0, color=INK, lw=0.8, zorder=3)
+    Cells(ax, view, Spots(view["x"], residuals)).add(top, TOP_EP)
+    ax.axhline(0, color=ink(), lw=stroke(1.6), zorder=3, label=layers.ALL_CELLS)
+    layers.curve(ax, grid, "Curve of the best-explained only", ORANGE, z=z, ls="-.", start=view.gap_end)
     if binned and top.sum() >= 100:
-        x = view["x"][top]
-        bins = np.unique(np.searchsorted(np.quantile(x, np.linspace(0, 1, 21)[1:-1]), x), return_inverse=True)[1]
-        means = (np.bincount(bins, values) / np.bincount(bins) for values in (x, residuals[top]))
-        ax.plot(*means, "o", color=INK, ms=3, zorder=3.3, label="Binned means")
+        means = binned_means(view["x"][top], residuals[top], 20)
+        ax.plot(*means, "o", color=ink(), ms=np.sqrt(area(7)), zorder=3.3, label="Their means in bins")
     _mark_ip(ax, view, both=False)
     spread = np.percentile(residuals[top], [1, 99]) if top.any() else ()
     shown = np.concatenate([grid["y"] - z * grid["se"], grid["y"] + z * grid["se"], spread])
     ax.set_ylim(shown.min() - 0.05 * np.ptp(shown), shown.max() + 0.05 * np.ptp(shown))
-    scores = ", ".join(f"C{i} {view.summary[f'c{i}']:.2f}" for i in range(1, 6)) if view.has_ip else ""
-    describe(ax, view, "Residuals", f"{_ip_text(view)}\n{scores}", x=view.x_name, y=f"residual of {view.y_name}")
-    legend(ax)
+    note = view.reason("inflection_point")
+    if view.has_ip:
+        parts = "" if binned else "; parts " + ", ".join(f"{view.summary[f'c{i}']:.2f}" for i in range(1, 6))
+        note = (
+            f"They cross the curve at {view.summary['ip_x']:.2f}, with a clarity of {view.summary['iprs']:.2f} "
+            f"(IPRS{parts}). That shows neither a bend nor a strong relation."
+        )
+    describe(ax, view, "Where the best-explained cells split", note, x=view.x_name, y="distance from the curve")
 
 
 def _refit(ax: Axes, view: View) -> None:
     view.need("validate")
-    cells = layers.Cells(ax, view, view["x"], view["y"])
-    cells.groups(view.anchors, view["validate_group"])
-    cells.recovered()
-    layers.curve(ax, view.table("validate_curve"))
+    cells = layers.relation_cells(ax, view)
+    cells.labelled("group", *MODULE_GROUPS)
+    cells.rest(~view["in_module"], "Not in the Module")
+    note = layers.curve_of_chosen(ax, view, "validate", "Module")
     _mark_ip(ax, view)
-    describe(ax, view, "Refit on the Module", _fit_text(view, "validate_", "n_module"), x=view.x_name, y=view.y_name)
-    legend(ax)
+    describe(ax, view, "Refit on the Module", note, x=view.x_name, y=view.y_name)
 
 
 def _agreement(ax: Axes, view: View) -> None:
     view.need("validate")
     counts = view.table("validation")["n_cells"].to_numpy().reshape(4, 4)
-    ax.imshow(counts, cmap="Blues", vmin=0)
+    ax.pcolormesh(np.arange(4), np.arange(4), counts, cmap="Blues", vmin=0)
+    ax.invert_yaxis()
     for (row, column), count in np.ndenumerate(counts):
-        ax.text(
-            column,
-            row,
-            f"{count:,}",
-            ha="center",
-            va="center",
-            size=SMALL,
-            color="white" if count > 0.6 * counts.max() else INK,
-        )
+        if row // 2 == column // 2:  # the refit leaves each cell's state as it is
+            color = "white" if count > 0.6 * counts.max() else "black"
+            ax.text(column, row, f"{count:,}", ha="center", va="center", size=small(), color=color)
     for axis in (ax.xaxis, ax.yaxis):
-        name_ticks(axis, range(4), (name.replace(" ", "\n") for name in view.group_colors))
-    title = f"Agreement {view.summary['validate_agreement']:.1%}"
-    describe(ax, view, title, f"{counts.sum():,} anchors", x="refitted on the Module", y="fitted on the core")
+        name_ticks(axis, range(4), (kind.name.replace(", ", ",\n") for kind in view.kinds("validate_group").values()))
+    title = f"{view.summary['validate_agreement']:.1%} keep their label"
+    note = f"{counts.sum():,} anchors, by state and by whether each fit explains them best"
+    describe(ax, view, title, note, x="refitted on the Module", y="fitted on the core")
 
 
 VALIDATION_PANELS = {"A": _refit, "B": _agreement}

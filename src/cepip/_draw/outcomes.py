@@ -1,9 +1,12 @@
 """An outcome beside the donors' shares, gathered for drawing."""
 
+import re
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
+from .._core.arrays import Floats
 from .._core.errors import AnalysisError
 from .._read.donor_variables import code_outcome
 from .._store.donors import DonorValues
@@ -16,8 +19,8 @@ class OutcomePoints:
 
     points: pd.DataFrame
     """The share as `x`, and the outcome as `y`."""
-    coding: str
-    """How the outcome's levels became numbers, if it has levels."""
+    levels: list[str]
+    """The names of the values that `y` has, in rising order, if it has levels or only two values."""
     r: float
     pval: float
 
@@ -33,7 +36,17 @@ def outcome_points(view: View, name: str) -> OutcomePoints:
     if len(points) < 3 or points.nunique().min() < 2:
         raise AnalysisError(f"{name} or the share does not vary over at least 3 donors.")
     correlation = pearsonr(points["x"], points["y"])
-    return OutcomePoints(points, coding, float(correlation.statistic), float(correlation.pvalue))
+    return OutcomePoints(
+        points, _levels(np.unique(points["y"]), coding), float(correlation.statistic), float(correlation.pvalue)
+    )
+
+
+def _levels(values: Floats, coding: str) -> list[str]:
+    """Read the names out of a coding such as "control = 0, case = 1", which is all that is stored of them."""
+    if not coding:
+        return [f"{value:g}" for value in values] if values.size == 2 else []
+    names = re.split(r" = \d+(?:, |$)", coding)
+    return [names[int(value)] for value in values]
 
 
 def _outcome_by_donor(view: View, name: str) -> tuple[pd.Series, str]:

@@ -2,21 +2,20 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import to_hex
 
 from .._core.errors import AnalysisError, MissingError, listing
-from .canvas import INK, MUTED, colorbar, describe, name_ticks, p_text
+from .canvas import colorbar, describe
+from .layout import room, rows_that_fit
+from .palette import default_colors
+from .style import area, ink, muted, small, stroke
+from .text import Ruler, counted, p_text, percent
+from .ticks import name_ticks
 from .view import View
 
 _MAX_NODES, _EDGES_PER_NODE = 16, 3
-_MAX_NAMED_DONORS, _MAX_NAMED_PROGRAMS = 40, 25
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 15 else f"{name[:14]}…"
+_MAX_NAMED_PROGRAMS = 25
 
 
 def _programs(view: View) -> pd.DataFrame:
@@ -24,8 +23,7 @@ def _programs(view: View) -> pd.DataFrame:
     table = view.table("programs").set_index("program")
     if table.empty:
         raise AnalysisError("no set of genes rises together beyond chance.")
-    colors = colormaps["tab10" if len(table) <= 10 else "tab20"]
-    return table.assign(color=[to_hex(colors(number % colors.N)) for number in range(len(table))])
+    return table.assign(color=default_colors(len(table)))
 
 
 def _chosen(view: View, program: str | None) -> pd.Series:
@@ -52,16 +50,19 @@ def heatmap_panel(ax: Axes, view: View) -> None:
     ]
     values = r.loc[genes["gene"], genes["gene"]].to_numpy()
     limit = float(np.nanquantile(np.abs(values), 0.99))
-    colorbar(ax, ax.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest"), "adjusted correlation")
+    image = ax.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest", aspect="auto")
+    colorbar(ax, image, "correlation within donors")
     sizes = genes.groupby("program", sort=False).size().reindex(table.index)
     starts, width = sizes.cumsum() - sizes - 0.5, 0.035 * len(genes)
     ax.barh(starts, width, sizes, left=-0.5 - 1.3 * width, align="edge", color=table["color"])
     named = sizes.index[:_MAX_NAMED_PROGRAMS]
-    name_ticks(ax.yaxis, (starts + sizes / 2)[named], map(_short, named), size=7)
+    name_ticks(ax.yaxis, (starts + sizes / 2)[named], named)
     ax.set(xticks=[], xlim=(-0.5 - 1.3 * width, len(genes) - 0.5), ylim=(len(genes) - 0.5, -0.5))
     ax.tick_params(left=False)
     ax.spines[:].set_visible(False)
-    text = f"{len(table)} among {view.summary['n_genes']:,.0f} genes in {view.summary['n_cells']:,.0f} cells"
+    text = counted(len(table), "program") + " among {n_genes:,.0f} genes in {n_cells:,.0f} cells".format_map(
+        view.summary
+    )
     describe(ax, view, "Programs", text, x="their strongest genes")
 
 
@@ -69,44 +70,49 @@ def network_panel(program: str | None, ax: Axes, view: View) -> None:
     """Draw one program's strongest genes on a circle, with their strongest correlations."""
     row, (genes, r) = _chosen(view, program), _correlations(view)
     genes = genes[genes["program"] == row.name]
-    genes = genes[genes["is_hub"] | (np.arange(len(genes)) < _MAX_NODES)]
-    angles = np.pi / 2 - 2 * np.pi * (np.arange(len(genes)) + 0.5) / len(genes)
-    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    genes = genes[genes["is_hub"] | (np.arange(len(genes)) < min(_MAX_NODES, rows_that_fit(ax) - 1))]
+    # In two arcs, at even heights, so that the names have a line each.
+    n_rows, number = -(-len(genes) // 2), np.arange(len(genes))
+    heights = 1 - (2 * (number // 2) + 1) / n_rows
+    places = np.column_stack([np.sqrt(1 - heights**2) * np.where(number % 2, -1, 1), heights])
     first, second = np.triu_indices(len(genes), 1)
     values = r.loc[genes["gene"], genes["gene"]].to_numpy()[first, second]
     edges = np.argsort(-values)[: min(_EDGES_PER_NODE * len(genes), int(np.sum(values > 0)))]
     lines = np.stack([places[first[edges]], places[second[edges]]], axis=1)
-    ax.add_collection(
-        LineCollection(list(lines), linewidths=2.5 * values[edges] / values.max(), colors=MUTED, alpha=0.45)
-    )
+    widths = stroke(2.5) * values[edges] / values.max()
+    ax.add_collection(LineCollection(list(lines), linewidths=widths, colors=muted(), alpha=0.45))
+    rims = (stroke(1.4) * genes["is_hub"]).tolist()
     ax.scatter(
         places[:, 0],
         places[:, 1],
-        220 * genes["weight"],
+        area(160 * genes["weight"]),
         color=row["color"],
-        edgecolors=INK,
-        linewidths=(1.4 * genes["is_hub"]).tolist(),
+        edgecolors=ink(),
+        linewidths=rims,
         zorder=3,
     )
-    for name, is_hub, angle, place in zip(genes["gene"], genes["is_hub"], angles, places, strict=True):
-        is_left = place[0] < -1e-9
-        ax.text(
-            1.14 * place[0],
-            1.14 * place[1],
-            _short(name),
-            size=7,
+    ruler, width = Ruler(small(), "bold"), room(ax)[0]
+    names = [ruler.shorten(name, 0.3 * width) for name in genes["gene"]]
+    for name, is_hub, (x, y) in zip(names, genes["is_hub"], places, strict=True):
+        ax.annotate(
+            name,
+            (x, y),
+            (np.sign(x) * ruler.size, 0),
+            textcoords="offset points",
+            size=ruler.size,
             weight="bold" if is_hub else "normal",
-            rotation=np.degrees(angle) + 180 * is_left,
-            rotation_mode="anchor",
-            ha="right" if is_left else "left",
+            ha="right" if x < 0 else "left",
             va="center",
             parse_math=False,
         )
-    ax.set(xlim=(-1.8, 1.8), ylim=(-1.8, 1.8), xticks=[], yticks=[], aspect="equal")
+    reach = width / max(width - 2 * (max(map(ruler.width, names)) + ruler.size), 0.2 * width)
+    ax.set(xlim=(-reach, reach), ylim=(-1.05, 1.05), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
-    text = f"{row['size']} genes, mean r = {row['mean_r']:.2f}; in held-out donors, {p_text(row['pval_heldout'])}"
-    edge_text = f"{len(genes)} genes; lines for r from {values[edges].min():.2f} to {values.max():.2f}"
-    describe(ax, view, f"The {row.name} program", text, x=edge_text)
+    note = (
+        f"{row['size']} genes, mean correlation {row['mean_r']:.2f}; in held-out donors, {p_text(row['pval_heldout'])}"
+    )
+    note += f"\nLines: correlations of {values[edges].min():.2f} to {values.max():.2f}"
+    describe(ax, view, f"The {row.name} program", note)
 
 
 def donors_panel(program: str | None, ax: Axes, view: View) -> None:
@@ -116,11 +122,12 @@ def donors_panel(program: str | None, ax: Axes, view: View) -> None:
         raise AnalysisError("there are no donors. Pass donor_key to cepip.tl.programs.")
     scores = view.table("donor_scores")
     scores = scores[scores["program"] == row.name].sort_values("mean")
-    places, is_named = np.arange(len(scores)), len(scores) <= _MAX_NAMED_DONORS
-    ax.hlines(places, scores["mean"] - 1.96 * scores["se"], scores["mean"] + 1.96 * scores["se"], color=MUTED, lw=0.7)
-    ax.scatter(scores["mean"], places, 16 if is_named else 4, color=row["color"], zorder=3)
-    name_ticks(
-        ax.yaxis, places if is_named else (), scores["donor"] if is_named else (), size=6 if len(scores) > 25 else 7
-    )
-    text = f"Of the columns of .obs, it follows {row['follows']} most ({row['follows_share']:.0%})"
-    describe(ax, view, f"Its score in {len(scores):,} donors", text, x="mean log expression, 95% interval")
+    places, is_named, reach = np.arange(len(scores)), len(scores) <= rows_that_fit(ax), 1.96 * scores["se"]
+    ax.hlines(places, scores["mean"] - reach, scores["mean"] + reach, color=muted(), lw=stroke(0.7))
+    ax.scatter(scores["mean"], places, area(16 if len(scores) <= 50 else 4), color=row["color"], lw=0, zorder=3)
+    name_ticks(ax.yaxis, places if is_named else (), scores["donor"] if is_named else ())
+    ax.set_ylim(-0.8, len(scores) - 0.2)
+    note = f"Of the cells' annotations, {row['follows']} explains most: {percent(row['follows_share'])}"
+    note *= bool(row["follows"])
+    title = f"{row.name} program in {counted(len(scores), 'donor')}"
+    describe(ax, view, title, note, x="mean log expression, 95% interval", y="" if is_named else "donors")

@@ -2,15 +2,17 @@
 
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.arrays import Array, Bools, Ints
+from .._core.arrays import Array, Bools, Floats, Ints
 from .._core.errors import OK, AnalysisError
-from .._core.labels import ANCHOR, ORIGINAL_ONLY, RECOVERED, four_groups
-from .._read.frames import column, levels_of
+from .._core.labels import ANCHOR, ORIGINAL_ONLY, RECOVERED
 from .._read.population import WHOLE
 from .._store.stored import Stored
+from .palette import Kind, kinds_of
+from .spots import Spots, binned_means
 
 
 class View:
@@ -20,6 +22,8 @@ class View:
         self.stored, self.subset, self.params = stored, stored.pick(subset), stored.params
         self.summary = {str(name): value for name, value in stored.table("summary", self.subset).iloc[0].items()}
         self._cells: dict[str, Array] = {}
+        self._tables: dict[str, pd.DataFrame] = {}
+        self._spots: dict[tuple[str, str], Spots] = {}
 
     @classmethod
     def of(cls, adata: AnnData, key: str, subset: object | None, *steps: str) -> "View":
@@ -28,24 +32,29 @@ class View:
         stored.require(*steps)
         return cls(stored, subset)
 
+    @property
+    def rows(self) -> Ints:
+        """The positions of the subset's cells in the AnnData."""
+        return self.stored.rows[self.subset]
+
     def __getitem__(self, name: str) -> Array:
         if name not in self._cells:
-            self._cells[name] = self.stored.values(name)[self.stored.rows[self.subset]]
+            values = self.stored.values(name)
+            self._cells[name] = values if self.rows.size == values.size else values[self.rows]
         return self._cells[name]
 
     def table(self, name: str) -> pd.DataFrame:
-        """Return the subset's rows of a table."""
-        return self.stored.table(name, self.subset)
-
-    def levels(self, name: str) -> tuple[Ints, pd.Index]:
-        """Return the codes and levels of an `.obs` column in the subset's cells."""
-        return levels_of(column(self.stored.adata.obs, name, "color").iloc[self.stored.rows[self.subset]])
+        """Return the subset's rows of a table. Panels share it, and must not change it."""
+        if name not in self._tables:
+            self._tables[name] = self.stored.table(name, self.subset)
+        return self._tables[name]
 
     def reason(self, step: str) -> str:
         """Return why a step gave no result, or nothing if it did."""
-        if step not in self.stored.steps:
-            return f"Run cepip.tl.{step} for this."
-        status = self.stored.status(step, self.subset)
+        statuses = self.table("status")
+        status = dict(zip(statuses["step"], statuses["status"], strict=True)).get(
+            step, f"Run cepip.tl.{step} for this."
+        )
         return "" if status == OK.message else status
 
     def need(self, step: str) -> None:
@@ -64,12 +73,20 @@ class View:
         return "" if self.subset == WHOLE and not self.stored.is_split else f" · {self.subset}"
 
     @property
+    def has_bend(self) -> bool:
+        """Whether `tl.bend` found that the slope changes."""
+        return self.summary["bend_pval"] <= self.params["bend"]["alpha"]
+
+    @property
+    def has_all_cells(self) -> bool:
+        """Whether the cells are still those that were analysed."""
+        return self.rows.size == self.summary["n_cells"]
+
+    @property
     def caveat(self) -> str:
-        """A line for the subtitle, if the cells are no longer those that were analysed."""
-        if not self._cells:
-            return ""
-        shown = self.stored.rows[self.subset].size
-        return "" if shown == self.summary["n_cells"] else f"\nOnly the points are of the {shown:,} cells at hand"
+        """A line for the note of a panel with cells, if they are not."""
+        is_whole = not self._cells or self.has_all_cells
+        return "" if is_whole else f"Only the points are of the {self.rows.size:,} cells at hand"
 
     @property
     def x_name(self) -> str:
@@ -85,20 +102,32 @@ class View:
         name = f"−({name})" if self.params["direction"] == "negative" else name
         return f"{name}, adjusted" if self.params["covariates"] else name
 
-    @cached_property
-    def group_colors(self) -> dict[str, str]:
-        """The four groups by side and TREP, in the colours that `cepip_group` has."""
-        return dict(zip(self.stored.colors("validate_group"), self.stored.colors("group").values(), strict=True))
+    def kinds(self, name: str) -> dict[str, Kind]:
+        """Return how each of a stored label's values is named and drawn."""
+        return kinds_of(self.stored, name)
+
+    def spots(self, x: str, y: str) -> Spots:
+        """Return the cells' places by two stored values."""
+        if (x, y) not in self._spots:
+            self._spots[x, y] = Spots(self[x], self[y])
+        return self._spots[x, y]
 
     @cached_property
-    def class_colors(self) -> dict[str, str]:
-        """The classes' colours."""
-        return self.stored.colors("cell_class")
+    def gap_end(self) -> float:
+        """The GOI's least value above 0, if it is 0 in some cells: there are none in between."""
+        x = self["x"]
+        has_gap = self.has_all_cells and x.min() == 0
+        return float(x.min(where=x > 0, initial=x.max())) if has_gap else -np.inf
 
     @cached_property
-    def core_groups(self) -> Ints:
-        """The core's four groups; meaningless outside it."""
-        return four_groups(self["ip_side"], self["core_trep"])
+    def rank_trend(self) -> tuple[Floats, Floats]:
+        """The mean rank of the composite along that of the GOI, over all cells."""
+        return binned_means(self["u"], self["v"], 12)
+
+    @cached_property
+    def in_base_band(self) -> Bools:
+        """The cells that the band would hold without its widening."""
+        return np.abs(self["v"] - self["spine"]) <= self.summary["delta_base"]
 
     @cached_property
     def candidates(self) -> Bools:

@@ -11,6 +11,7 @@ from ._genes import *
 from ._overview import *
 from ._programs import *
 from ._scores import *
+from ._states import *
 from ._trust import *
 
 __all__ = public_functions(globals())

@@ -20,6 +20,8 @@ def copula(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -36,7 +38,7 @@ def copula(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.pl.copula(adata)
     """
-    return draw_one(copula_panel, View.of(adata, key, subset, "band"), ax, show)
+    return draw_one(copula_panel, View.of(adata, key, subset, "band"), ax, show, title=title, legend=legend)
 
 
 @documented(panel=PANEL_DOC)
@@ -46,6 +48,8 @@ def band(
     panel: Literal["A", "B", "C", "D", "E", "F", "G", "H", "I"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure | Axes | None:
@@ -66,4 +70,6 @@ def band(
     >>> cepip.pl.band(adata, panel="H")
     """
     view = View.of(adata, key, subset, "band", *["cmrf"] * (panel in {"H", "I"}))
-    return draw_panels(PANELS, view, columns=3, only=panel, ax=ax, show=show)
+    return draw_panels(
+        PANELS, view, columns=3, only=panel, ax=ax, show=show, title=title, legend=legend, share_legend=True
+    )

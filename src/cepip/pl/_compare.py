@@ -29,6 +29,8 @@ def compare(
     panel: Literal["A", "B", "C", "D"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure | Axes | None:
@@ -58,4 +60,4 @@ def compare(
         "C": partial(samples_panel, shown, "coupling"),
         "D": partial(curves_panel, shown) if is_fit else partial(programs_panel, shown, "coupling"),
     }
-    return draw_panels(panels, view, columns=2, only=panel, ax=ax, show=show)
+    return draw_panels(panels, view, columns=2, only=panel, ax=ax, show=show, title=title, legend=legend)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from .._core.errors import check_number
 from .._docs import documented
 from .._draw.canvas import draw_one
-from .._draw.cscore import comparison_panel, difference_panel, heatmap_panel, heatmap_size
+from .._draw.cscore import comparison_panel, difference_panel, heatmap_panel, heatmap_shape
 from .._draw.view import View
 from .._read.frames import as_names
 from .._store.stored import Stored
@@ -19,15 +19,20 @@ __all__ = ["cscore", "diff_cscore"]
 
 @documented(
     genes="The genes to show. By default all or, for a run with `goi`, the 40 with the largest test statistics.",
+    cluster="Cluster the genes, by their mean over the levels of `groupby`, which thus share one order. If `False`,\n"
+    "they keep the order of `genes`, which separate runs can share.",
     against="The key of another run, such as one without covariates. Plots this run's estimates against its.",
 )
 def cscore(
     adata: AnnData,
     genes: Sequence[str] | None = None,
     *,
+    cluster: bool = True,
     against: str | None = None,
     key: str = "cscore",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -51,8 +56,16 @@ def cscore(
     names = None if genes is None else as_names(genes, "genes")
     if against is not None:
         other = View(Stored(adata, against, "cscore"), subset)
-        return draw_one(partial(comparison_panel, names, other), view, ax, show)
-    return draw_one(partial(heatmap_panel, names), view, ax, show, heatmap_size(view))
+        return draw_one(partial(comparison_panel, names, other), view, ax, show, title=title, legend=legend)
+    return draw_one(
+        partial(heatmap_panel, names, cluster),
+        view,
+        ax,
+        show,
+        title=title,
+        legend=legend,
+        shape=heatmap_shape(view, names),
+    )
 
 
 @documented(
@@ -65,6 +78,8 @@ def diff_cscore(
     fdr: float = 0.05,
     n_labels: int = 10,
     key: str = "diff_cscore",
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -84,4 +99,11 @@ def diff_cscore(
     """
     check_number("fdr", fdr, 0, 1)
     check_number("n_labels", n_labels, 0, whole=True)
-    return draw_one(partial(difference_panel, fdr, n_labels), View(Stored(adata, key, "diff_cscore"), None), ax, show)
+    return draw_one(
+        partial(difference_panel, fdr, n_labels),
+        View(Stored(adata, key, "diff_cscore"), None),
+        ax,
+        show,
+        title=title,
+        legend=legend,
+    )

@@ -7,6 +7,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .._core.errors import InputError
 from .._docs import documented
 from .._draw.canvas import PANEL_DOC, draw_one, draw_panels
 from .._draw.curves import VALIDATION_PANELS, fit_panel, prss_panel, residual_panel
@@ -21,6 +22,8 @@ def prss(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -37,20 +40,28 @@ def prss(
     >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
     >>> cepip.pl.prss(adata)
     """
-    return draw_one(prss_panel, View.of(adata, key, subset), ax, show, (5.2, 4))
+    return draw_one(prss_panel, View.of(adata, key, subset), ax, show, title=title, legend=legend)
 
 
-@documented(color="A categorical column of `.obs`, such as the cell type, to colour the cells by instead.")
+@documented(
+    color="A column of `.obs`, such as the cell type or the depth, to colour the cells by instead, as scanpy would.",
+    trep="Tell the TREP cells, which the curve explains best, from the others.",
+)
 def fit(
     adata: AnnData,
     *,
     color: str | None = None,
+    trep: bool = False,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
-    """Plot the composite against the GOI, with the population curve, the TREP cells and the IP.
+    """Plot the composite against the GOI, in all cells, with their curve, their two states and the IP.
+
+    A pile of identical cells is a disc whose area shows its size.
 
     Returns
     -------
@@ -63,7 +74,11 @@ def fit(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.pl.fit(adata)
     """
-    return draw_one(partial(fit_panel, color=color), View.of(adata, key, subset), ax, show)
+    if trep and color is not None:
+        raise InputError("`trep` and `color` both say how to draw the cells. Pass one of them.")
+    return draw_one(
+        partial(fit_panel, color=color, trep=trep), View.of(adata, key, subset), ax, show, title=title, legend=legend
+    )
 
 
 @documented()
@@ -72,6 +87,8 @@ def residual(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -88,7 +105,9 @@ def residual(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.pl.residual(adata)
     """
-    return draw_one(residual_panel, View.of(adata, key, subset, "inflection_point"), ax, show)
+    return draw_one(
+        residual_panel, View.of(adata, key, subset, "inflection_point"), ax, show, title=title, legend=legend
+    )
 
 
 @documented(panel=PANEL_DOC)
@@ -98,10 +117,12 @@ def validate(
     panel: Literal["A", "B"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure | Axes | None:
-    """Plot the refit on the Module (A), and the anchors' labels before and after it (B).
+    """Plot the refit on the Module beside the curve of all cells (A), and the anchors' labels before and after it (B).
 
     Returns
     -------
@@ -115,4 +136,4 @@ def validate(
     >>> cepip.pl.validate(adata)
     """
     view = View.of(adata, key, subset, "validate")
-    return draw_panels(VALIDATION_PANELS, view, columns=2, only=panel, ax=ax, show=show)
+    return draw_panels(VALIDATION_PANELS, view, columns=2, only=panel, ax=ax, show=show, title=title, legend=legend)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from .._docs import documented
 from .._draw.canvas import draw_one
-from .._draw.donors import forest_panel, forest_size, outcome_panel, shares_panel, shares_size
+from .._draw.donors import forest_panel, forest_shape, outcome_panel, shares_panel, shares_shape
 from .._draw.view import View
 
 __all__ = ["associate", "donor"]
@@ -20,10 +20,14 @@ def donor(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
     """Plot each donor's percentage of Post-IP Module cells, or an outcome against it.
+
+    For an outcome with levels, or with two values, it shows the donors' percentages in each.
 
     Returns
     -------
@@ -39,8 +43,8 @@ def donor(
     """
     view = View.of(adata, key, subset, "donor_shares")
     if outcome is not None:
-        return draw_one(partial(outcome_panel, outcome), view, ax, show, (5.2, 4.4))
-    return draw_one(shares_panel, view, ax, show, shares_size(view))
+        return draw_one(partial(outcome_panel, outcome), view, ax, show, title=title, legend=legend)
+    return draw_one(shares_panel, view, ax, show, title=title, legend=legend, shape=shares_shape(view))
 
 
 @documented()
@@ -49,6 +53,8 @@ def associate(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -68,4 +74,4 @@ def associate(
     >>> cepip.pl.associate(adata)
     """
     view = View.of(adata, key, subset, "associate")
-    return draw_one(forest_panel, view, ax, show, forest_size(view))
+    return draw_one(forest_panel, view, ax, show, title=title, legend=legend, shape=forest_shape(view))

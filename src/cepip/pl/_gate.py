@@ -20,17 +20,19 @@ def rskfcv(
     adata: AnnData,
     *,
     iteration: Literal["last", "first"] = "last",
-    panel: Literal["A", "B", "C", "D", "E", "F", "G", "I", "Q", "P", "O"] | None = None,
+    panel: Literal["A", "B", "C", "D", "E", "F", "G", "H", "I", "Q", "P", "O"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure | Axes | None:
     """Plot the gate's repeated stratified k-fold cross-validation.
 
     A: fold sizes. B: strata. C: isotonic fits. D: one repeat's errors. E: all errors. F: their comparison. G: the
-    queue of candidates. I: the gate's steps. Q: the classes. After :func:`cepip.tl.class_tests`, also P: distances
-    from the spine, and O: the Recovered cells.
+    queue of candidates. H: the error that they add. I: the gate's steps. Q: the classes. After
+    :func:`cepip.tl.class_tests`, also P: distances from the spine, and O: the Recovered cells.
 
     Returns
     -------
@@ -46,4 +48,6 @@ def rskfcv(
     check_choice("iteration", iteration, ("last", "first"))
     view = View.of(adata, key, subset, "cmrf", *["class_tests"] * (panel in {"P", "O"}))
     panels = gate_panels(view, iteration)
-    return draw_panels(panels, view, columns=3 if len(panels) == 9 else 4, only=panel, ax=ax, show=show)
+    return draw_panels(
+        panels, view, columns=5 if len(panels) == 10 else 4, only=panel, ax=ax, show=show, title=title, legend=legend
+    )

@@ -25,11 +25,14 @@ def screen(
     *,
     key: str | None = None,
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
     """Plot Kendall's against Spearman's correlation for the genes that pass a GOI's Spearman threshold.
 
+    Genes that pass in the other direction are drawn apart, as opposed genes.
     For partners by evidence, it shows the strongest genes' adjusted correlations, and how far chance alone reaches.
     For a CS-CORE screen, the axes are the estimate and its adjusted p.
 
@@ -44,7 +47,9 @@ def screen(
     >>> cepip.tl.screen(adata)
     >>> cepip.pl.screen(adata, "GOI")
     """
-    return draw_one(partial(screen_panel, goi), View(open_screen(adata, key, goi), subset), ax, show, (5.8, 5.6))
+    return draw_one(
+        partial(screen_panel, goi), View(open_screen(adata, key, goi), subset), ax, show, title=title, legend=legend
+    )
 
 
 @documented(contrast="The contrast. By default, the first.")
@@ -54,6 +59,8 @@ def deg(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -76,7 +83,7 @@ def deg(
     view = View.of(adata, key, subset, "deg")
     contrasts = view.params["deg"]["contrasts"]
     check_choice("contrast", contrast := contrast or contrasts[0], contrasts)
-    return draw_one(partial(volcano_panel, contrast), view, ax, show, (5.8, 5))
+    return draw_one(partial(volcano_panel, contrast), view, ax, show, title=title, legend=legend)
 
 
 @documented()
@@ -85,6 +92,8 @@ def scan(
     *,
     key: str = "cepip_scan",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -102,4 +111,4 @@ def scan(
     >>> cepip.tl.scan(adata, cmrf=False)
     >>> cepip.pl.scan(adata)
     """
-    return draw_one(scan_panel, View(Stored(adata, key, "scan"), subset), ax, show, (6, 4.8))
+    return draw_one(scan_panel, View(Stored(adata, key, "scan"), subset), ax, show, title=title, legend=legend)

@@ -21,13 +21,15 @@ def overview(
     panel: Literal["A", "B", "C", "D", "E", "F"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure | Axes | None:
     """Plot the whole method in six panels.
 
-    A: the core and its curve. B: the residuals and the IP. C: the band. D: after the gate. E: the Module. F: the
-    classes on the ranked scores. Without a band, C says why, and the panels after it are left out.
+    A: the curves of all cells and of the core. B: the residuals and the IP. C: the band. D: after the gate. E: the
+    Module. F: the classes on the ranked scores. Without a band, C says why, and the later panels are left out.
 
     Returns
     -------
@@ -42,4 +44,6 @@ def overview(
     """
     view = View.of(adata, key, subset)
     panels = overview_panels(with_module=panel is not None or not view.reason("band"))
-    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show)
+    return draw_panels(
+        panels, view, columns=3, only=panel, ax=ax, show=show, title=title, legend=legend, share_legend=True
+    )

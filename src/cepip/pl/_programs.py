@@ -24,6 +24,8 @@ def programs(
     panel: Literal["A", "B", "C"] | None = None,
     key: str = "cepip_programs",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure | Axes | None:
@@ -46,4 +48,4 @@ def programs(
         "B": partial(network_panel, program),
         "C": partial(donors_panel, program),
     }
-    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show)
+    return draw_panels(panels, view, columns=3, only=panel, ax=ax, show=show, title=title, legend=legend)

@@ -17,6 +17,8 @@ def pitcher(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -33,7 +35,7 @@ def pitcher(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.pl.pitcher(adata)
     """
-    return draw_one(pitcher_panel, View.of(adata, key, subset, "skcs"), ax, show)
+    return draw_one(pitcher_panel, View.of(adata, key, subset, "skcs"), ax, show, title=title, legend=legend)
 
 
 @documented()
@@ -42,6 +44,8 @@ def module(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -58,4 +62,4 @@ def module(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.pl.module(adata)
     """
-    return draw_one(module_panel, View.of(adata, key, subset, "cmrf"), ax, show)
+    return draw_one(module_panel, View.of(adata, key, subset, "cmrf"), ax, show, title=title, legend=legend)

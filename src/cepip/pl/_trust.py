@@ -21,13 +21,15 @@ def stability(
     panel: Literal["A", "B", "C", "D", "E", "F"] | None = None,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure | Axes | None:
     """Plot the bootstrap.
 
-    A and B: the IP on each axis. C: DE. D: IPRS. E and F: how often each cell was Post-IP, and in the Module or,
-    if the resamples had none, TREP.
+    A and B: the IP on each axis. C: the share explained. D: IPRS. E and F: how often each cell was in the high state,
+    and in the Module or, if the resamples had none, TREP.
 
     Returns
     -------
@@ -42,7 +44,17 @@ def stability(
     >>> cepip.pl.stability(adata)
     """
     view = View.of(adata, key, subset, "stability")
-    return draw_panels(stability_panels(view), view, columns=3, only=panel, ax=ax, show=show)
+    return draw_panels(
+        stability_panels(view),
+        view,
+        columns=3,
+        only=panel,
+        ax=ax,
+        show=show,
+        title=title,
+        legend=legend,
+        share_legend=True,
+    )
 
 
 @documented()
@@ -51,6 +63,8 @@ def controls(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -68,7 +82,7 @@ def controls(
     >>> cepip.tl.controls(adata, n_sets=19)
     >>> cepip.pl.controls(adata)
     """
-    return draw_one(controls_panel, View.of(adata, key, subset, "controls"), ax, show, (5.6, 4.6))
+    return draw_one(controls_panel, View.of(adata, key, subset, "controls"), ax, show, title=title, legend=legend)
 
 
 @documented()
@@ -77,6 +91,8 @@ def bend(
     *,
     key: str = "cepip",
     subset: object | None = None,
+    title: str | None = None,
+    legend: bool = True,
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes | None:
@@ -94,4 +110,4 @@ def bend(
     >>> cepip.tl.bend(adata)
     >>> cepip.pl.bend(adata)
     """
-    return draw_one(bend_panel, View.of(adata, key, subset, "bend"), ax, show)
+    return draw_one(bend_panel, View.of(adata, key, subset, "bend"), ax, show, title=title, legend=legend)

@@ -1,0 +1,85 @@
+"""Wording numbers, and fitting text to a width without rendering it."""
+
+import re
+from functools import cache
+
+from matplotlib import rcParams
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.ft2font import LoadFlags
+
+from .style import font_size
+
+LINE = 1.25
+"""The height of a line, in font sizes."""
+_BREAK = re.compile(r"(?<![=<>≥≤]) (?![=<>≥≤])")
+_HINTING = 1.04
+"""Text on a grid of pixels is up to this much wider."""
+
+
+def p_text(p: float) -> str:
+    """Write a p-value."""
+    return "p < 1e-300" if p == 0 else f"p = {p:.2g}"
+
+
+def percent(share: float) -> str:
+    """Write a share of variation."""
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
+def counted(number: float, noun: str) -> str:
+    """Write a number of things."""
+    return f"{number:,.0f} {noun}{'s' * bool(number != 1)}"
+
+
+def entry(name: object) -> str:
+    """Return a user's name as a label for the legend, which would skip one that starts with an underscore."""
+    return f" {name}" if str(name).startswith("_") else str(name)
+
+
+class Ruler:
+    """Measures text of one size in the current font, in points."""
+
+    def __init__(self, size: str | float, weight: str | int = "normal") -> None:
+        self.size = font_size(size)
+        self._font = findfont(FontProperties(family=rcParams["font.family"], weight=weight))
+
+    def width(self, text: str) -> float:
+        """Return the width of the longest line."""
+        widest = max(sum(_advance(self._font, letter) for letter in line) for line in text.split("\n"))
+        return _HINTING * self.size * widest
+
+    def height(self, text: str) -> float:
+        """Return the height of all lines."""
+        return LINE * self.size * len(text.splitlines())
+
+    def shorten(self, text: str, room: float) -> str:
+        """Cut the end off a line that is too wide."""
+        if self.width(text) <= room:
+            return text
+        text = text[: int(4 * room / self.size)]
+        while text and self.width(f"{text}…") > room:
+            text = text[:-1]
+        return f"{text.rstrip()}…"
+
+    def wrap(self, text: str, room: float, max_lines: int) -> str:
+        """Break lines between words, but not within "p = 0.01"."""
+        lines: list[str] = []
+        for paragraph in filter(None, text.splitlines()):
+            first, *words = _BREAK.split(paragraph)
+            lines.append(first)
+            for word in words:
+                if self.width(longer := f"{lines[-1]} {word}") <= room:
+                    lines[-1] = longer
+                else:
+                    lines.append(word)
+        lines[max_lines - 1 :] = filter(None, [" ".join(lines[max_lines - 1 :])])
+        return "\n".join(self.shorten(line, room) for line in lines)
+
+
+@cache
+def _advance(path: str, letter: str) -> float:
+    font = get_font(path)
+    if not font.get_char_index(ord(letter)):
+        return 1.0
+    font.set_size(100, 72)
+    return font.load_char(ord(letter), LoadFlags.NO_HINTING).linearHoriAdvance / 2**16 / 100

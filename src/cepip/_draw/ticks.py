@@ -1,0 +1,71 @@
+"""Ticks that carry names."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from matplotlib import rcParams
+from matplotlib.axis import Axis, XAxis
+from matplotlib.ticker import FuncFormatter, Locator
+
+from .style import em, small
+from .text import LINE, Ruler
+
+NAME_LINE, _MAX_NAME = 1.15, 14
+"""The least height and the greatest width of a name, in font sizes."""
+
+
+class _Names(Locator):
+    """Keeps the names that have room at the size that the axes end up with, the earlier ones first."""
+
+    def __init__(self, positions: list[float], lengths: list[float], depth: float) -> None:
+        self.positions, self.lengths, self.depth = np.array(positions, float), np.array(lengths), depth
+
+    def __call__(self) -> Sequence[float]:
+        assert isinstance(self.axis, Axis)
+        box, (low, high) = self.axis.axes.bbox, self.axis.get_view_interval()
+        length = (box.width if isinstance(self.axis, XAxis) else box.height) * 72 / self.axis.axes.figure.dpi
+        places = self.positions * length / abs(high - low)
+        collide = np.abs(places[:, None] - places) < (self.lengths[:, None] + self.lengths) / 2
+        kept = np.zeros(places.size, bool)
+        for name in range(places.size):
+            kept[name] = not (collide[name] & kept).any()
+        return self.positions[kept].tolist()
+
+
+def name_ticks(axis: Axis, positions: Iterable[float], names: Iterable[object], *, upright: bool = False) -> None:
+    """Label ticks with names, which never collide. On the x axis, they may stand `upright`."""
+    ruler = Ruler(small())
+    texts = ["\n".join(ruler.shorten(line, _MAX_NAME * em()) for line in str(name).split("\n")) for name in names]
+    widths = [ruler.width(text) for text in texts]
+    heights = [ruler.height(text) * NAME_LINE / LINE for text in texts]
+    along, across = (widths, heights) if isinstance(axis, XAxis) and not upright else (heights, widths)
+    by_position = dict(zip(map(float, positions), map(_literal, texts), strict=True))
+    axis.set_major_locator(_Names(list(by_position), along, max(across, default=0)))
+    axis.set_major_formatter(FuncFormatter(lambda position, _: by_position.get(position, "")))
+    axis.set_tick_params(labelsize=ruler.size, labelrotation=90 * upright)
+
+
+def _literal(text: str) -> str:
+    """Escape mathtext. Ticks are made when they are drawn, so they cannot be told not to parse it."""
+    return text.replace("$", r"\$") if rcParams["text.parse_math"] else text
+
+
+def percent_ticks(axis: Axis) -> None:
+    """Write shares as percentages."""
+    axis.set_major_formatter(lambda share, _: f"{100 * share:g}%".replace("-", "−"))
+
+
+def tick_depth(axis: Axis) -> float:
+    """Return how far the ticks and their labels reach out from an axis, in points."""
+    if isinstance(axis, XAxis):
+        marks, size = rcParams["xtick.major.size"] + rcParams["xtick.major.pad"], rcParams["xtick.labelsize"]
+    else:
+        marks, size = rcParams["ytick.major.size"] + rcParams["ytick.major.pad"], rcParams["ytick.labelsize"]
+    if isinstance(locator := axis.get_major_locator(), _Names):
+        return marks + locator.depth
+    ruler = Ruler(size)
+    if not len(places := locator()):
+        return 0
+    if isinstance(axis, XAxis):
+        return marks + ruler.size
+    return marks + max(map(ruler.width, axis.get_major_formatter().format_ticks(list(places))))
