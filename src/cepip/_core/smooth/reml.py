@@ -47,7 +47,7 @@ def fit_ridge(
         scan[DONOR] = -12, 3
     weight = max(n / gamma - np.count_nonzero(penalised_by == FREE), 0.5) / 2
     n_kept, parts = penalised_by.size - n_diagonal, np.array([within, between])
-    kept, gone = np.r_[:n_kept, -1], np.arange(n_kept, penalised_by.size)
+    kept, gone = np.append(np.arange(n_kept), -1), np.arange(n_kept, penalised_by.size)
     rows = np.concatenate([parts[:, gone[:, None], kept], parts[:, gone, gone, None]], axis=2)
     dense = np.ascontiguousarray(parts[:, kept[:, None], kept])
     problem = dense[0], dense[1], penalised_by[:n_kept], float(n_donors), weight, np.ascontiguousarray(rows)

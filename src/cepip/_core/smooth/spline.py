@@ -40,11 +40,27 @@ class Cubics:
         return Cubics(self.starts, (self.coefficients.reshape(4 * pieces, -1) @ weights).reshape(pieces, 4, 1))
 
 
+@kernel
+def _bin(value: float, origin: float, scale: float, n_bins: int) -> int:
+    place = (value - origin) * scale
+    return int(min(place, n_bins - 1)) if place > 0 else 0
+
+
 @vector_kernel
 def _evaluate(starts: Array, coefficients: Array, x: Array) -> Array:
+    """Look each point's piece up in even bins, and bisect only among the few that start in its bin."""
+    n_bins = min(2 * starts.size, x.size // 2) + 1
+    scale = (n_bins - 1) / max(starts[-1] - starts[0], 1e-300)
+    last_before = np.zeros(n_bins + 1, np.int64)
+    for piece in range(starts.size):
+        last_before[_bin(starts[piece], starts[0], scale, n_bins) + 1] = piece
+    for place in range(n_bins):
+        last_before[place + 1] = max(last_before[place], last_before[place + 1])
     values = np.empty((x.size, coefficients.shape[2]))
     for i in range(x.size):
-        piece, width = 0, starts.size
+        place = _bin(x[i], starts[0], scale, n_bins)
+        piece = last_before[place]
+        width = last_before[place + 1] - piece + 1
         while width > 1:
             half = width >> 1
             piece += half * (starts[np.uint64(piece + half)] <= x[i])
