@@ -4,6 +4,7 @@ SciPy's tests rank their input anew in every call, which would be most of the ti
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
@@ -23,7 +24,7 @@ class Ranks:
     sizes: Ints
     """Entries in each level."""
 
-    @property
+    @cached_property
     def average(self) -> Floats:
         """Average ranks, from 1."""
         return (np.cumsum(self.sizes) - (self.sizes - 1) / 2)[self.level]

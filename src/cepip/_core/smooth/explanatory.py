@@ -42,6 +42,8 @@ class MainFit:
     null_rss: float
     de: float
     de_pop: float
+    labels: tuple[Floats, Floats, Bools]
+    """What the model gives its own cells."""
 
 
 def fit_main(
@@ -63,8 +65,9 @@ def fit_main(
     fitted, mean = curve(x), float(y.mean())
     de_pop, null = share_explained(y, fitted, donors.weights), null_rss(y, donors, model)
     de = 1 - curve.rss / null
-    cut = top_share(explanatory_power(y, fitted, mean), de_pop) if de > 0 else Cut.keeping(0, y)
-    return MainFit(curve, CurveModel(curve.cubics, mean, cut), y, null, de, de_pop)
+    ep = explanatory_power(y, fitted, mean)
+    cut = top_share(ep, de_pop) if de > 0 else Cut.keeping(0, y)
+    return MainFit(curve, CurveModel(curve.cubics, mean, cut), y, null, de, de_pop, (fitted, ep, cut.select(ep)))
 
 
 def share_explained(y: Floats, fitted: Floats, weights: Floats) -> float:

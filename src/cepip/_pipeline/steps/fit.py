@@ -113,7 +113,7 @@ class FitStep(Smoothing, Step):
         if fit.de_pop > 1 - 1e-10:
             raise AnalysisError("The composite is an exact function of the GOI. Choose partners other than the GOI.")
         run.y, search = fit.y, fit.curve.search
-        fitted, ep, trep = fit.model.label(x, fit.y)
+        fitted, ep, trep = fit.labels
         result = Fit(
             x=x,
             y=fit.y,

@@ -116,7 +116,7 @@ class InflectionStep(Step):
         curve, fitted, ep, share = Cubics.from_table(fit.spline), fit.fitted, fit.ep, fit.de_pop
         if basis_size("ip_k", self.ip_k):
             own = run.refit(np.arange(x.size), self.ip_k)
-            (fitted, ep, trep), curve, share = own.model.label(x, run.y), own.model.cubics, own.de_pop
+            (fitted, ep, trep), curve, share = own.labels, own.model.cubics, own.de_pop
             found = replace(
                 found, ip_fitted=fitted, ip_trep=trep, ip_curve=own.curve.tabulate(x), ip_spline=curve.to_table()
             )

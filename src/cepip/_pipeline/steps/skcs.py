@@ -82,7 +82,7 @@ class SkcsStep(Step):
         except AnalysisError as error:
             problem = f"the SKCS core of {found.n_core} cells is too small to fit. {error}"
             return replace(found, status=Status("stopped", f"{problem} Or lower {arg('s_min')} or {arg('k_min')}."))
-        _, ep, trep = fit.model.label(run.cells.x[core], fit.y)
+        _, ep, trep = fit.labels
         return replace(
             found,
             core_ep=spread(ep, core, np.nan),

@@ -47,7 +47,7 @@ class ValidateStep(Step):
         if module.sum() < MIN_CELLS:
             raise AnalysisError(f"the Module has {module.sum()} cells, and validation needs {MIN_CELLS}.")
         fit, x = run.refit(module), run.cells.x[module]
-        _, ep, _ = fit.model.label(x, fit.y)
+        _, ep, _ = fit.labels
         trep = top_share(ep, fit.de_pop, at_least=0).select(ep)
         groups, anchors = spread(four_groups(side[module], trep), module, -1), run[Module].cell_class == ANCHOR
         counts = np.bincount(4 * four_groups(side, run[Core].core_trep)[anchors] + groups[anchors], minlength=16)
