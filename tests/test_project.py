@@ -378,6 +378,20 @@ def test_a_program_is_tested_on_the_genes_that_are_there(reference):
         tl.project(adata, reference, **PROGRAMS)
 
 
+def test_the_plot_shows_both_cohorts_on_one_curve(reference, projected):
+    old, new, donors = cepip.pl.project(projected, show=False).axes
+    for ax, adata in ((old, reference), (new, projected)):
+        n_high = np.sum(adata.obs["cepip_ip_side"] == "Post-IP")
+        assert f"High state ({n_high:,})" in ax.get_legend_handles_labels()[1]
+        (curve,) = (line for line in ax.lines if line.get_label() == "Curve of the reference")
+        assert_allclose(curve.get_ydata(), get.table(reference, "curve")["y"])
+    assert old.get_xlim() == new.get_xlim()
+    assert_allclose(donors.collections[0].get_offsets(), get.table(projected, "replication_donors")[["n_cells", "r"]])
+    adata = tl.project(cohort(1), reference, copy=True, **PROGRAMS)
+    points = cepip.pl.project(adata, panel="A", show=False, **PROGRAMS).collections[1].get_offsets()
+    assert_allclose(points[:, 0], get.project(adata, **PROGRAMS)["replication_r"])
+
+
 @needs_shared
 def test_real_data_mitochondrial_relation_replicates_in_another_study():
     own, adata = read_real("microglia"), read_real("velmeshev")

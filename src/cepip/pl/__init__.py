@@ -10,6 +10,7 @@ from ._gate import *
 from ._genes import *
 from ._overview import *
 from ._programs import *
+from ._project import *
 from ._scores import *
 from ._states import *
 from ._trust import *

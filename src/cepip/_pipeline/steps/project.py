@@ -9,7 +9,7 @@ from ..._core.arrays import Floats
 from ..._core.errors import check_choice, listing
 from ..._core.tables import Table
 from ..._store.schema import Result, stored_in
-from ..step import Step
+from ..step import Figure, Step
 from .fit import FitStep
 
 Scale = Literal["absolute", "rank"]
@@ -61,6 +61,7 @@ class ProjectStep(Step):
     """`tl.project`."""
 
     name, writes, needs, getters = "project", Replication, (FitStep,), ("project",)
+    figures = (Figure(21, "project", "The reference beside the new cells, and whether its finding holds in them."),)
 
     reference: str | None
     """The name of its file."""
