@@ -82,6 +82,26 @@ def test_steps_that_are_skipped_on_an_estimate_do_fail(monkeypatch):
     )
 
 
+@pytest.mark.parametrize("seed", [3, 4])
+def test_a_solved_stop_lies_within_the_spread_of_seeds(seed):
+    cells, settings = band(seed, 4000), [GateSettings(seed=100_003 * number) for number in range(6)]
+    exact, solved = ([run_gate(*cells, each, may_solve=may) for each in settings] for may in (False, True))
+    stops = np.array([[gate.n_removed for gate in gates] for gates in (exact, solved)])
+    assert stops[0].min() > 20
+    assert np.abs(stops[1] - stops[0]).max() < np.ptp(stops[0])
+    assert 2 * sum(len(gate.history) for gate in solved) < sum(len(gate.history) for gate in exact)
+
+
+def test_outliers_among_the_anchors_leave_the_fast_search_exact():
+    rng = np.random.default_rng(1)
+    u = (np.arange(2500) + 0.5) / 2500
+    is_anchor = rng.random(2500) < 0.8
+    v = u + np.where(is_anchor, 0.003, 0.006) * rng.normal(size=2500) + 0.1 * is_anchor * (rng.random(2500) < 5e-4)
+    cells = (u[is_anchor], v[is_anchor]), (u[~is_anchor], v[~is_anchor])
+    fast, slow = (run_gate(*cells, GateSettings(search=search)) for search in ("fast", "exhaustive"))
+    assert fast.n_removed == slow.n_removed > 0
+
+
 def test_threads_change_nothing():
     one, three = (run_gate(*band(1, 2000), GateSettings(), n_threads) for n_threads in (1, 3))
     assert one.n_removed == three.n_removed > 0

@@ -50,6 +50,7 @@ class Run:
     y: Floats
     """The composite as analysed: after the fit, that is less the covariates' effects."""
     results: dict[type[Result], Result] = field(default_factory=dict)
+    is_resample: bool = False
 
     def __getitem__(self, kind: type[R]) -> R:
         return cast(R, self.results[kind])

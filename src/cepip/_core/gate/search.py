@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import log_ndtr, ndtr
 
 from ..arrays import Floats, Ints
 from ..errors import AnalysisError, arg, check_choice, check_number
@@ -19,8 +19,14 @@ Search = Literal["fast", "exhaustive"]
 
 _SAFE_MARGIN = 6.0
 """Standard errors by which dRMSE's trend must exceed BV before the steps up to there are taken to fail."""
+_SE_OF_SHARE = 0.3
+"""That of the share of n folds within BV of the anchors', times √n. The folds of a repeat offset each other."""
 _NEGLIGIBLE = 1e-8
 """The chance of passing below which a step needs no exact value."""
+SOLVED_FROM = 100_000
+"""The analysed cells from which the stop is solved for. Its exact step is the luck of one deal, and dear to find."""
+_STEPS_PER_DRAW = 3
+"""A removal changes the deal of about one stratum, so only every few steps are a new draw."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,8 @@ class _Judge:
         low, self.median, high = np.quantile(self.baseline, [0.25, 0.5, 0.75])
         self.tolerance = high - low
         """BV in the units of RMSE."""
-        self.se = self.baseline.std() / np.sqrt(self.baseline.size)
+        self.se = self.tolerance / 1.35 / np.sqrt(self.baseline.size)
+        """About that of dRMSE's numerator. A standard deviation would follow the few folds that hold an outlier."""
         self.steps = {n_candidates: Trial(n_candidates, self.baseline, 1.0, 0.0, False)}
 
     def __call__(self, n_removed: int) -> Trial:
@@ -117,21 +124,30 @@ class _Judge:
         ranks = signed_ranks((errors - self.baseline)[None])
         return float(normal_p(ranks.excess, ranks.variance, two_sided=False)[0])
 
-    def headroom(self, n_removed: int) -> float:
-        """Return how far dRMSE's trend lies above the safe margin. Positive means that the step fails safely.
+    def headroom(self, n_removed: int, n_se: float) -> float:
+        """Return how far dRMSE's trend lies above BV and a margin of so many standard errors.
 
         Setting every fold's error against every anchor fold's takes out the luck of this step's deal.
         """
         errors = self(n_removed).errors
-        margin = _SAFE_MARGIN * max(self.se, errors.std() / np.sqrt(errors.size))
-        room = np.median(errors[:400, None] - self.baseline[:400]) - self.tolerance - margin
-        return float(room if self.p(errors - margin) < self.alpha else min(room, 0.0))
+        level = max(0.5 - n_se * _SE_OF_SHARE / np.sqrt(errors.size), 0)
+        low, middle = np.quantile(errors[:400, None] - self.baseline[:400], [level, 0.5])
+        room = float(low - self.tolerance)
+        return room if self.p(errors - (middle - low)) < self.alpha else min(room, 0.0)
 
 
 def run_gate(
-    anchors: tuple[Floats, Floats], candidates: tuple[Floats, Floats], settings: GateSettings, n_threads: int = 1
+    anchors: tuple[Floats, Floats],
+    candidates: tuple[Floats, Floats],
+    settings: GateSettings,
+    n_threads: int = 1,
+    *,
+    may_solve: bool = False,
 ) -> Gate:
-    """Find the least number of candidates to remove. Anchors and candidates are (u, v), in cell order."""
+    """Find the least number of candidates to remove. Anchors and candidates are (u, v), in cell order.
+
+    With `may_solve`, the fast search stops where the first step is expected to pass, and does not walk there.
+    """
     n_anchors, n_candidates = anchors[0].size, candidates[0].size
     if n_anchors < 2 * settings.folds:
         raise AnalysisError(
@@ -159,7 +175,9 @@ def run_gate(
         judge = _Judge(CrossValidator(pool, dealers, settings.folds, threads), n_candidates, settings.alpha)
         baseline, first = _snapshot(pool, judge, n_candidates), _snapshot(pool, judge, 0)
         if settings.search == "fast":
-            n_removed = _walk(judge, _last_safe_step(judge, _pool_rmse(residuals, queue)), n_candidates)
+            trend = _pool_rmse(residuals, queue)
+            step = _last_step_above(judge, trend, _margin_of_first_pass(judge, trend) if may_solve else _SAFE_MARGIN)
+            n_removed = step if may_solve and step else _walk(judge, step, n_candidates)
         else:
             n_removed = next(step for step in progress(range(n_candidates + 1), "Gate") if judge.passes(step))
         last = _snapshot(pool, judge, n_removed)
@@ -176,18 +194,26 @@ def _memory_needed(n_cells: int, settings: GateSettings, n_threads: int) -> floa
 def _pool_rmse(residuals: Floats, queue: Ints) -> Floats:
     """Return the RMSE of the pool's first fit after each number of removals: the shape of dRMSE's trend."""
     removed = np.append(0, np.cumsum(residuals[queue] ** 2))
-    return np.sqrt(np.maximum(np.sum(residuals**2) - removed, 0) / (residuals.size - np.arange(removed.size)))
+    squares = np.maximum(np.sum(residuals**2) - removed, 0)
+    return np.minimum.accumulate(np.sqrt(squares / (residuals.size - np.arange(removed.size))))
 
 
-def _last_safe_step(judge: _Judge, trend: Floats) -> int:
-    """Find a late step that fails safely, or else 0.
+def _margin_of_first_pass(judge: _Judge, trend: Floats) -> float:
+    """Return how many standard errors above BV the trend is when, as often as not, some deal has been lucky."""
+    above = (trend - trend[-1] - judge.tolerance) / (judge.se or 1)
+    has_passed = -np.cumsum(log_ndtr(above)) / _STEPS_PER_DRAW >= np.log(2)
+    # `_last_step_above` ends half a standard error above its margin, on average.
+    return max(float(above[np.argmax(has_passed)]), 0) - 0.5
 
-    dRMSE is a falling trend plus the noise of each deal, so all the steps before such a step fail too.
+
+def _last_step_above(judge: _Judge, trend: Floats, n_se: float) -> int:
+    """Find a late step whose trend is so many standard errors above BV, or else 0.
+
+    dRMSE is a falling trend plus the noise of each deal, so with a safe margin all the steps before it fail.
     """
-    trend = np.minimum.accumulate(trend)
     safe, unsafe, probe = 0, trend.size - 1, 0
     while unsafe - safe > 1:
-        room = judge.headroom(probe)
+        room = judge.headroom(probe, n_se)
         if room > 0:
             safe = probe
         else:

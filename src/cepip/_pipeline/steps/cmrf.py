@@ -9,7 +9,7 @@ from ..._core.arrays import Bools, Floats, Ints
 from ..._core.cut import Cut
 from ..._core.errors import OK, AnalysisError
 from ..._core.gate.band import GateModel
-from ..._core.gate.search import GateSettings, run_gate
+from ..._core.gate.search import SOLVED_FROM, GateSettings, run_gate
 from ..._core.labels import ANCHOR, EXCLUDED, ORIGINAL_ONLY, RECOVERED, four_groups
 from ..._core.tables import Table, spread, stack
 from ..._store.schema import Result, stored_in
@@ -67,7 +67,8 @@ class CmrfStep(GateSettings, Step):
     def __call__(self, run: Run, n_threads: int) -> Module:
         u, v, inside, core = run[Band].u, run[Band].v, run[Band].pass_stage1, run[Core].core
         anchors, candidates = core & inside, ~core & inside
-        gate = run_gate((u[anchors], v[anchors]), (u[candidates], v[candidates]), self, n_threads)
+        pool = (u[anchors], v[anchors]), (u[candidates], v[candidates])
+        gate = run_gate(*pool, self, n_threads, may_solve=run.is_resample or u.size >= SOLVED_FROM)
         model = GateModel(*gate.first.curve, Cut.keeping(gate.n_removed, gate.residuals))
         residuals, stays = model.label(u[candidates], v[candidates])
         stages = {"anchors": gate.anchors, "first": gate.first, "last": gate.last}.items()

@@ -94,7 +94,7 @@ class StabilityStep(Step):
             )
         by_donor = np.split(np.argsort(run.donors.codes, kind="stable"), np.cumsum(np.bincount(run.donors.codes))[:-1])
         cells = replace(run.cells, y_spine=band.y_spine if band else None)
-        resample = partial(self._resample, Run(cells, run.smoothing, cells.y), by_donor if n_donors else None)
+        resample = partial(self._resample, Run(cells, run.smoothing, cells.y, is_resample=True), by_donor if n_donors else None)
         estimates, counts = [], np.zeros((2, 3, x.size))
         for values, tally in map_analyses(resample, range(self.n_resamples), n_threads, "Resamples"):
             estimates.append(values)
@@ -140,7 +140,7 @@ class StabilityStep(Step):
             # A donor drawn twice counts as two.
             drawn, donors = np.concatenate(chosen), np.repeat(np.arange(len(chosen)), [part.size for part in chosen])
         cells: Cells = replace(run.cells.take(drawn), donors=donors)
-        again = Run(cells, run.smoothing, cells.y)
+        again = Run(cells, run.smoothing, cells.y, is_resample=True)
         advance(again, self.method, n_threads=n_threads)
 
         fit, ip, tally = again[Fit], again[Inflection], np.zeros((2, 3, n_cells), np.uint8)
