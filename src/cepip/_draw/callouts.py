@@ -12,6 +12,7 @@ from .._core.arrays import Floats
 from .layout import room
 from .style import backing, font_size, ink, small, stroke
 from .text import LINE, Ruler
+from .ticks import FewTicks
 
 _MAX_SHARE = 0.56
 """Of the axes' width, for the names on both sides together."""
@@ -58,8 +59,8 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Iterable[object], *, spl
     texts = [ruler.shorten(str(name), _MAX_SHARE * width / len(sides)) for name in names]
     shares = {align: (max(ruler.width(texts[at]) for at in on) + ruler.size / 2) / width for align, on in sides.items()}
     span = (right - left) / max(1 - sum(shares.values()), 0.2)
-    ticks = [tick for tick in ax.get_xticks() if left <= tick <= right]  # none in the margins
-    ax.set_xticks(ticks[:: 1 + (len(ticks) > 3 and sum(shares.values()) > 0.4)])
+    if isinstance(ticks := ax.xaxis.get_major_locator(), FewTicks):
+        ticks.within = left, right
     ax.set_xlim(left - span * shares.get("right", 0), right + span * shares.get("left", 0))
     for align, on in sides.items():
         edge = left if align == "right" else right

@@ -15,7 +15,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.text import Annotation
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import AutoLocator
 from matplotlib.transforms import ScaledTranslation
 
 from .._core.errors import AnalysisError, InputError, check_choice
@@ -23,6 +23,7 @@ from .layout import BAR, Margins, arrange, axis_depth, right_depth, room, side
 from .legends import Entries
 from .style import em, muted, small
 from .text import Ruler
+from .ticks import FewTicks
 from .view import View
 
 Panel = Callable[[Axes, View], None]
@@ -45,10 +46,12 @@ def draw_one(
 ) -> Axes | None:
     """Draw a panel into the user's axes, or into new ones whose `shape` is in multiples of the usual square."""
     if ax is not None:
-        _fill(ax, panel, view, title=title, legend=legend)
+        _fill(ax, panel, view)
+        _typeset(ax, title=title, legend=legend)
         return _finish(ax, bool(show))
     with _new_figure(1, shape) as figure:
-        arrange(figure, [_fill(figure.axes[0], panel, view, title=title, legend=legend)], 1)
+        _fill(figure.axes[0], panel, view)
+        arrange(figure, [_typeset(figure.axes[0], title=title, legend=legend)], 1)
     return _finish(figure.axes[0], show is not False)
 
 
@@ -73,9 +76,12 @@ def draw_panels(
             f"This figure has several panels. To draw into `ax`, choose one: `panel={next(iter(panels))!r}`."
         )
     with _new_figure(len(panels), (1, 1)) as figure:
+        for axes, panel in zip(figure.axes, panels.values(), strict=True):
+            _fill(axes, panel, view)
+        _label_once(figure.axes, columns)
         margins = [
-            _fill(axes, panel, view, title=None if title else title, legend=legend and not share_legend, letter=letter)
-            for axes, (letter, panel) in zip(figure.axes, panels.items(), strict=True)
+            _typeset(axes, title=None if title else title, legend=legend and not share_legend, letter=letter)
+            for axes, letter in zip(figure.axes, panels, strict=True)
         ]
         width, ruler = columns * (side() + 3 * em()), Ruler(rcParams["figure.titlesize"])
         heading, entries = ruler.wrap(title or "", width, 3), Entries(figure.axes * (legend and share_legend), width)
@@ -111,7 +117,7 @@ def describe(ax: Axes, view: View, title: str, note: str = "", *, x: str = "", y
 
 def colorbar(ax: Axes, mappable: ScalarMappable, label: str) -> Colorbar:
     """Put a colour bar beside the axes, within their share of the figure."""
-    bar = Colorbar(ax.inset_axes(BAR), mappable, ticks=MaxNLocator(3, steps=[1, 2, 5, 10]))
+    bar = Colorbar(ax.inset_axes(BAR), mappable, ticks=FewTicks(3, least=2))
     bar.set_label(Ruler(small()).wrap(label, room(ax)[1], 2), size=small(), parse_math=False)
     bar.ax.tick_params(labelsize=small())
     return bar
@@ -131,18 +137,32 @@ def _new_figure(n_panels: int, shape: tuple[float, float]) -> Iterator[Figure]:
         raise
 
 
-def _fill(ax: Axes, panel: Panel, view: View, *, title: str | None, legend: bool, letter: str = "") -> Margins:
-    ax.grid(False)
+def _fill(ax: Axes, panel: Panel, view: View) -> None:
+    if rcParams["axes.grid"]:  # it would be taken for thresholds
+        ax.grid(False)
     ax.spines[["top", "right"]].set_visible(False)
     for axis in (ax.xaxis, ax.yaxis):
-        if isinstance(locator := axis.get_major_locator(), MaxNLocator):
-            locator.set_params(nbins=5, min_n_ticks=3, steps=[1, 2, 5, 10])
+        if isinstance(axis.get_major_locator(), AutoLocator):
+            axis.set_major_locator(FewTicks())
     try:
         panel(ax, view)
     except AnalysisError as reason:
         ax.set_axis_off()
         text = Ruler(small()).wrap(f"Nothing to draw{view.title_suffix}: {reason}".replace("`", ""), room(ax)[0], 12)
         ax.text(0.5, 0.5, text, ha="center", va="center", size=small(), transform=ax.transAxes, parse_math=False)
+
+
+def _label_once(axes: list[Axes], columns: int) -> None:
+    """Leave out a y axis's text if the panel to the left has the same."""
+    scales = [(ax.get_ylabel(), ax.get_ylim()) for ax in axes]
+    for place, ax in enumerate(axes):
+        if place % columns and ax.get_ylabel() and scales[place] == scales[place - 1]:
+            ax.set_ylabel("")
+            ax.tick_params(labelleft=False)
+
+
+def _typeset(ax: Axes, *, title: str | None, legend: bool, letter: str = "") -> Margins:
+    """Fit a panel's text to its axes, and add the legend."""
     ax.yaxis.label.set_text(Ruler(ax.yaxis.label.get_fontsize()).wrap(ax.get_ylabel(), room(ax)[1] + 2 * em(), 3))
     width = room(ax)[0]
     ax.xaxis.label.set_text(Ruler(ax.xaxis.label.get_fontsize()).wrap(ax.get_xlabel(), width + em(), 3))

@@ -2,7 +2,6 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PathCollection
 from matplotlib.colorbar import Colorbar
 from matplotlib.text import Annotation
 
@@ -11,12 +10,14 @@ from .._read.frames import as_floats, column, is_numeric, levels_of, texts
 from .canvas import colorbar
 from .palette import CORE, IN_BASE_BAND, IN_WIDENING, Kind, column_kinds
 from .spots import Spots
-from .style import area, backing, faint, ink, lightness, paper, small, stroke
+from .style import area, backing, faint, ink, is_dark, lightness, small, stroke
 from .text import counted, entry
 from .view import View
 
 _MAX_LEVELS = 12
-_RASTER_FROM = 2000
+_RASTER_FROM = 1000
+_THINNED = 4
+"""The area of a point that stands for its neighbours too, and must leave no holes between them."""
 _ALL_IN_ONE = 1600
 """The area of a pile that holds every cell."""
 
@@ -33,22 +34,23 @@ class Cells:
         self._piled, self._pile_z = np.zeros(len(spots.pile_places)), 2.99
         self._pile_label: Annotation | None = None
 
-    def add(self, cells: Bools, kind: Kind, *, scale: float = 1, z: float = 2, alpha: float = 0.8) -> PathCollection:
+    def add(self, cells: Bools, kind: Kind, *, scale: float = 1, z: float = 2, alpha: float = 0.8) -> None:
         """Draw some of the cells."""
         shown, is_cross = self.spots.visible(cells), kind.marker == "x"
-        is_lost = not is_cross and lightness(paper()) < 0.5 and lightness(kind.color) < 0.25 and kind.color != faint()
+        is_lost = not is_cross and is_dark() and lightness(kind.color) < 0.25
+        is_thinned = shown.size < (count := np.count_nonzero(cells))
         self._add_piles(cells, kind.color)
-        return self.ax.scatter(
+        self.ax.scatter(
             self.spots.x[shown],
             self.spots.y[shown],
-            s=self.size * scale,
+            s=area(_THINNED) if is_thinned else self.size * scale,
             color=kind.color,
             marker=kind.marker,
             linewidths=stroke(0.6) if is_cross else stroke(0.3) * is_lost,
             edgecolors=ink(0.7) if is_lost else None,
-            alpha=alpha,
+            alpha=1 if is_thinned else alpha,
             zorder=z,
-            label=f"{entry(kind.name)} ({np.count_nonzero(cells):,})",
+            label=f"{entry(kind.name)} ({count:,})",
             rasterized=self.spots.x.size > _RASTER_FROM,
         )
 

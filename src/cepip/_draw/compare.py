@@ -78,7 +78,7 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
         ax.plot(x[donors == donor], y[donors == donor], color=faint(), lw=stroke(0.7), zorder=1)
     sizes = 6 + 50 * points["n_cells"].to_numpy() / points["n_cells"].max()
     ax.scatter(x, y, area(sizes), colors, alpha=0.8, lw=0, zorder=2)
-    note = "Donors are unadjusted, and sized by their cells"
+    note = "Points: donors, unadjusted, sized by cells"
     note += f"; {is_beyond.sum()} at ±{_MAX_COUPLING:g} lie beyond" * bool(is_beyond.any())
     lines = [_test_text(row) for _, row in tests.head(2).iterrows()]
     lines[-1] += f"; {len(tests) - 2} more levels" * (len(tests) > 2)
@@ -92,7 +92,7 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
 
 
 def _test_text(row: pd.Series) -> str:
-    name = row["level"] or "Per unit"
+    name = f"{row['level']} against {row['reference']}" if row["level"] else "Per unit"
     if row["status"] != OK.message:
         return f"{name}: not tested, as {row['status']}"
     estimate = f"{row['estimate']:+.3g}{' points' * (row['trait'] == 'share')}"

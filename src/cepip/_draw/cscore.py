@@ -137,7 +137,7 @@ def difference_panel(fdr: float, n_labels: int, ax: Axes, view: View) -> None:
     points.add(differs & (y < x), Kind(f"Lower in {second}", BLUE), scale=3)
     points.rest(~differs, "No evidence")
     ax.plot([-1, 1], [-1, 1], **dashed())
-    ax.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), xticks=np.linspace(-1, 1, 3), yticks=np.linspace(-1, 1, 3))
+    ax.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05))
     named = np.flatnonzero(differs)[:n_labels]
     label_points(ax, x[named], y[named], (pairs["gene_1"] + "–" + pairs["gene_2"]).iloc[named], split=-np.inf)
     text = (

@@ -116,10 +116,10 @@ def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
     if view.has_ip:
         parts = "" if binned else "; parts " + ", ".join(f"{view.summary[f'c{i}']:.2f}" for i in range(1, 6))
         note = (
-            f"They cross the curve at {view.summary['ip_x']:.2f}, with a clarity of {view.summary['iprs']:.2f} "
-            f"(IPRS{parts}). That shows neither a bend nor a strong relation."
+            f"The best-explained cells cross the curve at {view.summary['ip_x']:.2f}, with a clarity of "
+            f"{view.summary['iprs']:.2f} (IPRS{parts}). That is no sign of a bend, or of strength."
         )
-    describe(ax, view, "Where the best-explained cells split", note, x=view.x_name, y="distance from the curve")
+    describe(ax, view, "Where the states split", note, x=view.x_name, y="distance from the curve")
 
 
 def _refit(ax: Axes, view: View) -> None:

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 from .._core.errors import AnalysisError
 from . import layers
 from .canvas import describe
-from .layout import name_levels, rows_shape
+from .layout import name_levels, rows_shape, rows_that_fit
 from .outcomes import OutcomePoints, outcome_points
 from .style import RED, area, ink, paper, stroke
 from .text import counted, p_text, percent
@@ -22,7 +22,7 @@ def _share_name(view: View, column: str = "pct_PostIP") -> str:
     """Put a column of the donors' shares into words."""
     unit, _, group = column.partition("_")
     cells = "Module" if group == "module" else view.kinds("group")[group].name
-    return f"{cells} ({'% of a donor’s cells' if unit == 'pct' else 'cells of a donor'})"
+    return f"{cells} ({'% of cells' if unit == 'pct' else 'cells'})"
 
 
 def shares_shape(view: View) -> tuple[float, float]:
@@ -109,14 +109,16 @@ def forest_panel(ax: Axes, view: View) -> None:
     if rows["pval"].isna().all():
         raise AnalysisError(rows["status"][0])
     forest(ax, rows, "beta_std", 20 + 220 * rows["delta_r2"])
-    name_ticks(ax.yaxis, rows.index, (_outcome_text(row) for _, row in rows.iterrows()))
+    names = [_outcome_text(row) for _, row in rows.iterrows()]
+    n_lines = len(rows) * max(len(name.splitlines()) for name in names)
+    name_ticks(ax.yaxis, rows.index, names if n_lines <= rows_that_fit(ax) else rows["outcome"])
     covariates = [*settings["covariates"], *["depth"] * any(rows.get("depth_adjusted", ()))]
-    note = f"Against: {_share_name(view, settings['predictor'])}. "
+    note = f"Against “{_share_name(view, settings['predictor'])}”. "
     note += f"Adjusted for {', '.join(covariates)}." if covariates else "No covariates."
     describe(ax, view, f"Outcomes and {view.x_name}", note, x="standardised slope, 95% interval")
 
 
 def _outcome_text(row: pd.Series) -> str:
-    result = f"explains {percent(row['delta_r2'])}, FDR {row['pval_adj']:.1g}"
+    result = f"explains {percent(row['delta_r2'])}, FDR {row['pval_adj']:.2g}"
     lines = row["outcome"], row["coding"], f"not tested (n = {row['n']})" if np.isnan(row["pval"]) else result
     return "\n".join(filter(None, lines))

@@ -190,7 +190,7 @@ def _queue(ax: Axes, view: View, stage: _Stage) -> None:
     cells = Cells(ax, view, view.spots("removal_order", "gate_residual"))
     cells.removed()
     cells.labelled("cell_class", RECOVERED)
-    ax.locator_params("x", nbins=3, integer=True)
+    ax.locator_params("x", nbins=2, integer=True)
     ax.xaxis.set_major_formatter("{x:,.0f}")
     describe(ax, view, "Queue of candidates", "The farthest go first", x="place", y="distance from the first fit")
 

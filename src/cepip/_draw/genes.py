@@ -96,7 +96,7 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
     chance = chance_z(n_genes) / np.sqrt(n_cells)
     for sign in np.unique(np.sign(shown["r"])):
         ax.axvline(sign * chance, label=f"Best of {n_genes:,} genes by chance", **dashed())
-    name_ticks(ax.yaxis, shown.index, shown["partner"])
+    name_ticks(ax.yaxis, shown.index[::-1], shown["partner"][::-1])
     ax.set_ylim(-0.8, len(shown) - 0.2)
     note = f"{counted(partners.sum(), 'partner')} at an FDR of {fdr:g}, in {n_cells:,} cells"
     if (n_shown := np.sum(shown["kind"] == 0)) < partners.sum():

@@ -18,7 +18,7 @@ from .ticks import NAME_LINE, name_ticks, tick_depth
 
 _SIDE, _GAP = 24, 0.6
 """Of a panel's square, and around its text, in font sizes."""
-_TEXT_ROWS = 12
+_TEXT_ROWS = 15
 """What title, notes, axis and legend take of a panel's height at most, in font sizes."""
 BAR = (1.03, 0.15, 0.035, 0.7)
 """The place of a colour bar, in fractions of its panel."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.arrays import Array, Bools, Floats, Ints
 
-_THIN_FROM, _THIN_GRID = 20_000, 240
+_THIN_FROM, _THIN_GRID = 20_000, 200
 _SAMPLE = 20_000
 _LEAST_PILE, _LEAST_SHARE = 5, 0.002
 

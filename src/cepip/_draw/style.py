@@ -25,7 +25,7 @@ def muted() -> str:
 
 def faint() -> str:
     """Return the grey of whatever a panel is not about."""
-    return ink(0.26)
+    return ink(0.4 if is_dark() else 0.26)
 
 
 def paper() -> str:
@@ -34,6 +34,11 @@ def paper() -> str:
         if to_rgba(rcParams[name])[3]:
             return to_hex(rcParams[name])
     return "#000000" if lightness(rcParams["text.color"]) > 0.5 else "#ffffff"
+
+
+def is_dark() -> bool:
+    """Return whether the background is dark."""
+    return lightness(paper()) < 0.5
 
 
 def lightness(color: ColorType) -> float:

@@ -11,7 +11,7 @@ from .style import font_size
 
 LINE = 1.25
 """The height of a line, in font sizes."""
-_BREAK = re.compile(r"(?<![=<>≥≤]) (?![=<>≥≤])")
+_BREAK = re.compile(r"(?<![=<>≥≤+]) (?![=<>≥≤]|more$)")
 _HINTING = 1.04
 """Text on a grid of pixels is up to this much wider."""
 

@@ -5,13 +5,37 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.axis import Axis, XAxis
-from matplotlib.ticker import FuncFormatter, Locator
+from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator
 
 from .style import em, small
 from .text import LINE, Ruler
 
-NAME_LINE, _MAX_NAME = 1.15, 14
+NAME_LINE, _MAX_NAME = 1.15, 16
 """The least height and the greatest width of a name, in font sizes."""
+
+
+class FewTicks(MaxNLocator):
+    """Round numbers that have room. None lies beyond the limits, as ticks cost much time even if they are not drawn."""
+
+    def __init__(self, n_bins: int = 5, *, least: int = 3) -> None:
+        super().__init__(n_bins, steps=[1, 2, 5, 10], min_n_ticks=least)
+        self.within = (-np.inf, np.inf)
+        """The part of the axis that gets ticks."""
+        self._digit = Ruler(rcParams["xtick.labelsize"]).width("0")
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        """Return the ticks between two limits."""
+        (low, high), slack = np.clip(sorted((vmin, vmax)), *self.within), 1e-9 * abs(vmax - vmin)
+        ticks = [tick for tick in super().tick_values(low, high) if low - slack <= tick <= high + slack]
+        if len(ticks) < 2 or not isinstance(self.axis, XAxis):
+            return ticks
+        needed = self._digit * (max(len(f"{round(tick, 10):g}") for tick in ticks) + 1)
+        return ticks[:: int(needed / ((ticks[1] - ticks[0]) * _points_per_unit(self.axis))) + 1]
+
+
+def _points_per_unit(axis: Axis) -> float:
+    box, (low, high) = axis.axes.bbox, axis.get_view_interval()
+    return max(box.width if isinstance(axis, XAxis) else box.height, 1) * 72 / axis.axes.figure.dpi / abs(high - low)
 
 
 class _Names(Locator):
@@ -22,9 +46,7 @@ class _Names(Locator):
 
     def __call__(self) -> Sequence[float]:
         assert isinstance(self.axis, Axis)
-        box, (low, high) = self.axis.axes.bbox, self.axis.get_view_interval()
-        length = (box.width if isinstance(self.axis, XAxis) else box.height) * 72 / self.axis.axes.figure.dpi
-        places = self.positions * length / abs(high - low)
+        places = self.positions * _points_per_unit(self.axis)
         collide = np.abs(places[:, None] - places) < (self.lengths[:, None] + self.lengths) / 2
         kept = np.zeros(places.size, bool)
         for name in range(places.size):
@@ -64,8 +86,9 @@ def tick_depth(axis: Axis) -> float:
     if isinstance(locator := axis.get_major_locator(), _Names):
         return marks + locator.depth
     ruler = Ruler(size)
-    if not len(places := locator()):
-        return 0
+    look = axis.get_tick_params()
+    if not len(places := locator()) or not (look.get("labelleft", True) or look.get("labelright")):
+        return marks
     if isinstance(axis, XAxis):
         return marks + ruler.size
     return marks + max(map(ruler.width, axis.get_major_formatter().format_ticks(list(places))))

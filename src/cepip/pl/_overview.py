@@ -45,5 +45,12 @@ def overview(
     view = View.of(adata, key, subset)
     panels = overview_panels(with_module=panel is not None or not view.reason("band"))
     return draw_panels(
-        panels, view, columns=3, only=panel, ax=ax, show=show, title=title, legend=legend, share_legend=True
+        panels,
+        view,
+        columns=3,
+        only=panel,
+        ax=ax,
+        show=show,
+        title=title,
+        legend=legend,
     )
