@@ -1,22 +1,27 @@
 """What the plots draw."""
 
 import inspect
+import re
 from io import BytesIO
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
-from matplotlib.colors import to_hex
+from matplotlib.collections import PathCollection
+from matplotlib.colors import to_hex, to_rgb
+from matplotlib.legend import Legend
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
-from scipy.stats import pearsonr
+from scipy.stats import linregress, pearsonr, t, ttest_ind
 
 import cepip
+from cepip._core.gate.crossval import strata_edges
 from cepip._draw import spots
 
-from support import PARTNERS, quietly, refused, reloaded
+from support import PARTNERS, from_columns, quietly, refused, reloaded
 
 OTHER_KINDS = {"programs", "screen", "scan", "cscore", "diff_cscore"}
 
@@ -55,15 +60,18 @@ def _tidy():
     assert dict(mpl.rcParams) == style
 
 
-def points(ax):
-    """The scatter layers by label, whose counts must be those drawn."""
-    drawn = {}
+def named_layers(ax):
+    """The scatter layers that have a name and a count, which must be the number drawn."""
+    layers = {}
     for layer in ax.collections:
-        if not layer.get_label().startswith("_") and layer.get_label().endswith(")"):
-            label, _, count = layer.get_label().rpartition(" (")
-            drawn[label] = np.asarray(layer.get_offsets())
-            assert len(drawn[label]) == int(count[:-1].replace(",", ""))
-    return drawn
+        if found := re.fullmatch(r"(.*) \(([\d,]+)\)", layer.get_label()):
+            layers[found[1]] = layer
+            assert len(layer.get_offsets()) == int(found[2].replace(",", ""))
+    return layers
+
+
+def points(ax):
+    return {label: np.asarray(layer.get_offsets()) for label, layer in named_layers(ax).items()}
 
 
 def line(ax, label):
@@ -74,73 +82,256 @@ def text(drawn):
     return " ".join(item.get_text() for item in drawn.figure.findobj(Text)).replace("\n", " ")
 
 
+def colors(ax):
+    return {label: to_hex(layer.get_facecolor()) for label, layer in named_layers(ax).items()}
+
+
+def drawn_texts(figure):
+    """Render a figure, and return the texts that it really draws, with their boxes."""
+    drawn, draw = {}, Text.draw
+
+    def record(item, renderer):
+        draw(item, renderer)
+        if item.get_visible() and item.get_text():
+            drawn[item] = item.get_window_extent(renderer)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Text, "draw", record)
+        figure.draw_without_rendering()
+    return drawn
+
+
+def assert_legible(figure):
+    """No text is cut off, or touches another. Return the texts."""
+    boxes, page = drawn_texts(figure), figure.bbox.padded(1)
+    assert [item for item, box in boxes.items() if not (page.contains(*box.min) and page.contains(*box.max))] == []
+    inner = {item: box.padded(-0.1 * item.get_fontsize() * figure.dpi / 72) for item, box in boxes.items()}
+    assert [(first, second) for first, second in combinations(inner, 2) if inner[first].overlaps(inner[second])] == []
+    return list(boxes)
+
+
+@pytest.fixture(scope="module")
+def piled():
+    """Half of the cells have no GOI, and 300 no partners either."""
+    rng = np.random.default_rng(0)
+    x = np.append(np.zeros(500), rng.uniform(1, 4, 500))
+    y = np.where(np.arange(1000) < 300, 0, np.abs(0.5 * x + rng.normal(0.3, 0.4, 1000)))
+    with quietly():
+        return cepip.tl.cepip(from_columns(x=x, y=y, odd=np.arange(1000) % 2 == 1), "x", "y", repeats=4, copy=True)
+
+
 @pytest.mark.parametrize("name", cepip.pl.__all__)
-def test_every_plot_fits_its_figure_and_works_on_a_subset(full, name):
-    figure = getattr(cepip.pl, name)(full, show=False).figure
-    figure.draw_without_rendering()
-    box = figure.get_tightbbox()
-    assert min(box.x0, box.y0, figure.get_figwidth() - box.x1, figure.get_figheight() - box.y1) > -0.02
-    assert "Nothing to draw" not in text(figure)
-    part = full[full.obs["cepip_group"] == "PostIP"]
-    assert "Nothing to draw" not in text(getattr(cepip.pl, name)(part, show=False))
+def test_every_plot_is_legible_in_the_users_style_and_works_on_a_subset(full, name):
+    plot = getattr(cepip.pl, name)
+    with plt.style.context(["dark_background", {"font.size": 6}]):
+        figure = plot(full, show=False).figure
+        texts = assert_legible(figure)
+    assert all(4.9 < item.get_fontsize() < 7.3 for item in texts)
+    on_the_background = [item for item in texts if name != "validate" or not item.get_text().isdigit()]
+    assert min(min(to_rgb(item.get_color())) for item in on_the_background) > 0.6
+    lines = [line for ax in figure.axes for line in ax.lines]
+    assert all(max(to_rgb(line.get_color())) > 0.15 for line in lines)
+    assert not re.search(r"Nothing to draw|\bDE\b|pct_|NMP|P(re|ost)-?IP|Strong|…", text(figure))
+    assert sum(not ax.has_data() for ax in figure.axes) == 0
+    part = plot(full[full.obs["cepip_group"] == "PostIP"], title="Mine, $x_$", legend=False, show=False).figure
+    assert "Nothing to draw" not in text(part)
+    assert (part.get_suptitle() or part.axes[0].get_title()) == "Mine, $x_$"
+    assert not part.findobj(Legend)
+
+
+def test_six_panels_are_ready_to_print(full):
+    with mpl.rc_context({"font.size": 6}):
+        figure, axes = plt.subplots(2, 3, figsize=(7.1, 4.8), layout="constrained")
+        for ax, name in zip(axes.flat, ("fit", "copula", "screen", "deg", "cscore", "donor"), strict=True):
+            assert getattr(cepip.pl, name)(full, ax=ax) is ax
+        assert_legible(figure)
+    assert np.min([ax.bbox.size / figure.dpi for ax in axes.flat]) > 1
+    assert axes[0, 0].get_title() == "GOI and its partners"
+
+
+def test_an_empty_title_removes_the_note_too(full):
+    ax = cepip.pl.fit(full, title="", show=False)
+    assert (ax.get_title(), "explains" in text(ax)) == ("", False)
+
+
+def test_names_stay_apart_when_the_figure_shrinks(full):
+    figure, (scan, heatmap) = plt.subplots(2, figsize=(6, 9), gridspec_kw={"hspace": 3})
+    cepip.pl.scan(full, ax=scan)
+    cepip.pl.cscore(full, ax=heatmap)
+    shown = []
+    for height in (14, 4):
+        figure.set_figheight(height)
+        boxes = drawn_texts(figure)
+        for names in (scan.texts, heatmap.get_yticklabels()):
+            genes = {item.get_text(): boxes[item] for item in names if item in boxes and " " not in item.get_text()}
+            assert not any(first.overlaps(second) for first, second in combinations(genes.values(), 2))
+            shown.append(set(genes))
+    assert len(shown[0]) == len(cepip.get.scan(full)) > len(shown[2])
+    assert shown[2] == set(cepip.get.scan(full).nlargest(len(shown[2]), "de")["goi"])
+    assert len(shown[1]) > len(shown[3]) > 0
 
 
 def test_fit(full):
     ax, cells, summary = cepip.pl.fit(full, show=False), cepip.get.cells(full), cepip.get.summary(full).iloc[0]
     drawn = points(ax)
-    assert_allclose(drawn["Post-IP TREP"], cells.query("trep and ip_side == 'Post-IP'")[["x", "y"]])
+    assert_allclose(drawn["High state"], cells.query("ip_side == 'Post-IP'")[["x", "y"]])
     assert sum(map(len, drawn.values())) == len(cells)
-    assert_allclose(np.interp(cells["x"], *line(ax, "Curve").T), cells["fitted"], atol=1e-3)
-    assert line(ax, "IP")[0, 0] == summary["ip_x"]
-    assert_allclose(points(cepip.pl.fit(full, color="sex", show=False))["F"], cells[full.obs["sex"] == "F"][["x", "y"]])
+    above_zero = cells.query("x > 0")
+    assert_allclose(np.interp(above_zero["x"], *line(ax, "Curve of all cells").T), above_zero["fitted"], atol=1e-3)
+    assert line(ax, "Split point (IP)")[0, 0] == summary["ip_x"]
+    assert f"explains {summary['de']:.0%} over all 2,000 cells" in text(ax)
+    best = points(cepip.pl.fit(full, trep=True, show=False))["High state, TREP"]
+    assert_allclose(best, cells.query("trep and ip_side == 'Post-IP'")[["x", "y"]])
     assert "500 cells at hand" in text(cepip.pl.fit(full[:500], show=False))
     assert (ax.get_xlabel(), ax.get_ylabel()[:11]) == ("GOI", "mean of MOD")
+    with refused(full, "Pass one of them"):
+        cepip.pl.fit(full, color="sex", trep=True)
+
+
+def test_a_pile_shows_its_size(piled):
+    def discs(ax):
+        unnamed = (layer for layer in ax.collections if layer.get_label().startswith("_"))
+        return [layer.get_sizes().item() for layer in unnamed if isinstance(layer, PathCollection)]
+
+    whole, halves = cepip.pl.fit(piled, show=False), cepip.pl.fit(piled, color="odd", show=False)
+    for ax in (whole, halves, cepip.pl.fit(piled, color="x", show=False)):
+        assert [item.xy for item in ax.texts if item.get_text() == "300 cells"] == [(0, 0)]
+    assert "It is 0 in 50% of them" in text(whole)
+    assert discs(halves) == pytest.approx([discs(whole)[0] / 2, discs(whole)[0]], rel=0.05)
+    assert "300 cells" in text(cepip.pl.copula(piled, show=False))
+
+
+@pytest.mark.parametrize(("plot", "step", "cells"), [("overview", "core", "core"), ("validate", "validate", "Module")])
+def test_a_curve_of_chosen_cells_says_so_beside_that_of_all(full, plot, step, cells):
+    ax, summary = getattr(cepip.pl, plot)(full, panel="A", show=False), cepip.get.summary(full).iloc[0]
+    for label, table in (("Curve of all cells", "curve"), (f"Curve of the {cells} only", f"{step}_curve")):
+        assert_allclose(line(ax, label)[-50:], cepip.get.table(full, table)[["x", "y"]][-50:])
+    assert f"explains {summary['de']:.0%}. The {cells}'s {summary[f'{step}_de']:.0%} is inflated" in text(ax)
+
+
+def test_states(full):
+    part = full[:600].copy()
+    with quietly():
+        cepip.tl.cepip(part, "GOI", PARTNERS, mask_obs=part.obs["sex"] == "F", cmrf=False)
+    part.obsm["X_pca"] = np.column_stack([part.obsm["X_umap"], np.ones(600)])
+    drawn, side = points(cepip.pl.states(part, basis="pca", show=False)), part.obs["cepip_ip_side"]
+    for label, cells in (
+        ("Low state", side == "Pre-IP"),
+        ("High state", side == "Post-IP"),
+        ("Other cells", side.isna()),
+    ):
+        assert_allclose(drawn[label], part.obsm["X_umap"][cells])
+    with refused(part, "no embedding 'X_tsne'.*'X_umap', 'X_pca'"):
+        cepip.pl.states(part, basis="tsne")
+    with refused(part, "is no embedding"):
+        cepip.pl.states(part, basis="cepip")
+
+
+def test_colours_are_scanpys(full):
+    import scanpy as sc
+
+    adata = full.copy()
+    adata.obs["cepip_group"] = adata.obs["cepip_group"].cat.reorder_categories(["NMPost", "PostIP", "PreIP", "NMPre"])
+    adata.uns["sex_colors"], adata.obs["old"] = ["gold", "#123456"], adata.obs["age"] > 80
+    xy = cepip.get.cells(adata)[["x", "y"]].to_numpy()
+    for column in ("cepip_group", "cepip_ip_side", "cepip_cell_class", "sex", "diagnosis", "old"):
+        ax = cepip.pl.fit(adata, color=None if column == "cepip_ip_side" else column, show=False)
+        ours = [(*place, color) for label, color in colors(ax).items() for place in points(ax)[label]]
+        with quietly(Warning):
+            theirs = sc.pl.umap(adata, color=column, show=False).collections[0].get_facecolors()
+        assert sorted(ours) == sorted((*place, to_hex(color)) for place, color in zip(xy, theirs, strict=True))
+    curves = cepip.pl.compare(adata, panel="D", show=False)
+    drawn = {curve.get_label(): curve.get_color() for curve in curves.lines}
+    assert [drawn[level] for level in adata.obs["diagnosis"].cat.categories] == list(adata.uns["diagnosis_colors"])
+
+
+def test_a_colour_and_a_name_mean_the_same_cells_in_every_figure(full):
+    figures = [getattr(cepip.pl, name)(full, show=False) for name in ("fit", "states", "pitcher", "overview", "band")]
+    figures += [cepip.pl.validate(full, show=False), cepip.pl.fit(full, color="cepip_group", show=False)]
+    layers = [layer for drawn in figures for ax in drawn.figure.axes for layer in named_layers(ax).items()]
+    seen = pd.DataFrame(
+        [(name, to_hex(layer.get_edgecolor()), len(layer.get_offsets())) for name, layer in layers],
+        columns=["name", "color", "n_cells"],
+    ).drop_duplicates()
+    assert seen["name"].is_unique
+    assert seen.query("color != '#bdbdbd'")["color"].is_unique
+    assert len(seen) > 15
+
+
+def test_a_number_gets_a_colour_bar(full):
+    adata = full.copy()
+    adata.obs["number"] = np.where(np.arange(adata.n_obs) < 7, np.nan, adata.obs["total_counts"])
+    ax = cepip.pl.fit(adata, color="number", show=False)
+    assert_allclose(ax.collections[0].get_array(), adata.obs["number"][7:])
+    assert ([bar.get_ylabel() for bar in ax.child_axes], len(points(ax)["No value"])) == (["number"], 7)
+    assert list(points(cepip.pl.fit(adata, color="donor", show=False)))[-1] == "12 other levels"
 
 
 def test_residual_and_prss(full):
     ax, cells = cepip.pl.residual(full, show=False), cepip.get.cells(full).query("top_ep")
-    assert_allclose(points(ax)["Top-EP cells"][:, 1], cells["y"] - cells["fitted"])
-    assert np.interp(line(ax, "IP")[0, 0], *line(ax, "R(x)").T) == pytest.approx(0, abs=1e-3)
+    assert_allclose(points(ax)["Best-explained cells (TREP)"][:, 1], cells["y"] - cells["fitted"])
+    curve = line(ax, "Curve of the best-explained only")
+    assert np.interp(line(ax, "Split point (IP)")[0, 0], *curve.T) == pytest.approx(0, abs=1e-3)
     assert_allclose(cepip.pl.prss(full, show=False).lines[0].get_xydata(), cepip.get.prss(full)[["k", "prss"]])
 
 
 def test_classes(full):
     cells, summary = cepip.get.cells(full), cepip.get.summary(full).iloc[0]
-    core = cells.query("group_orig == 'Pre-IP non-TREP'")
-    assert_allclose(points(cepip.pl.pitcher(full, show=False))["Pre-IP non-TREP"], core[["s_score", "k_score"]])
+    core = cells.query("core")
+    assert_allclose(points(cepip.pl.pitcher(full, show=False))["Core"], core[["s_score", "k_score"]])
     ax = cepip.pl.copula(full, show=False)
-    assert_allclose(points(ax)["Pre-IP non-TREP"], core[["u", "v"]])
-    assert_allclose(
-        np.interp(cells["u"], *line(ax, "Adaptive band").T), cells["spine"] - cells["delta_adapt"], atol=1e-3
-    )
+    assert_allclose(points(ax)["Core"], core[["u", "v"]])
+    lower = np.array_split(line(ax, "Adaptive band"), 2)[0][:-1]
+    assert_allclose(np.interp(cells["u"], *lower.T), cells["spine"] - cells["delta_adapt"], atol=1e-3)
+    assert_allclose(line(ax, "Mean of all cells").mean(axis=0), 0.5, atol=0.005)
     gated = points(cepip.pl.band(full, panel="H", show=False))
     assert_allclose(gated["Recovered"], cells.query("cell_class == 'Recovered'")[["u", "v"]])
     assert len(gated["Removed"]) == summary["n_removed"]
-    assert sum(map(len, points(cepip.pl.module(full, show=False)).values())) == len(cells)
-    counts = cepip.pl.validate(full, panel="B", show=False).images[0].get_array()
+    ax, classes = cepip.pl.module(full, show=False), full.obs["cepip_cell_class"]
+    by_color = {color: len(points(ax)[label]) for label, color in colors(ax).items()}
+    expected = zip(full.uns["cepip_cell_class_colors"], classes.value_counts(sort=False), strict=True)
+    assert by_color == {to_hex(color): count for color, count in expected}
+    counts = cepip.pl.validate(full, panel="B", show=False).collections[0].get_array()
     assert np.trace(counts) / counts.sum() == summary["validate_agreement"]
 
 
-def test_gate(full):
-    cells = cepip.get.cells(full)
+@pytest.mark.parametrize("data", ["full", "piled"])
+def test_gate(data, request):
+    cells = cepip.get.cells(adata := request.getfixturevalue(data))
     for iteration, pool in (("last", cells.query("in_module")), ("first", cells.query("pass_stage1"))):
-        bars = cepip.pl.rskfcv(full, iteration=iteration, panel="A", show=False).containers[1]
+        bars = cepip.pl.rskfcv(adata, iteration=iteration, panel="A", show=False).containers[1]
         assert sum(bars.datavalues) == len(pool)
-        strata = list(points(cepip.pl.rskfcv(full, iteration=iteration, panel="B", show=False)).values())
+        strata = list(points(cepip.pl.rskfcv(adata, iteration=iteration, panel="B", show=False)).values())
         assert_allclose(sorted(np.concatenate(strata).tolist()), pool[["u", "v"]].sort_values(["u", "v"]))
-        assert all(lower[:, 0].max() < upper[:, 0].min() for lower, upper in pairwise(strata))
-    assert len(cepip.pl.rskfcv(full, show=False).axes) == 11
+        assert all(lower[:, 0].max() <= upper[:, 0].min() for lower, upper in pairwise(strata))
+        assert [len(stratum) for stratum in strata] == np.diff(strata_edges(len(pool), 5)).tolist()
 
 
 def test_donors_and_genes(full):
     shares, tested = cepip.get.donor_shares(full), cepip.get.associate(full)
     assert_allclose(cepip.pl.donor(full, show=False).containers[0].datavalues, np.sort(shares["pct_PostIP"]))
-    assert "control = 0" in text(cepip.pl.donor(full, "diagnosis", show=False))
     assert points(cepip.pl.associate(full, show=False))["FDR < 0.05"][0].tolist() == [tested["beta_std"][0], 0]
     up = cepip.get.deg(full).query("contrast == 'NMPost_vs_NMPre' and significant and log2fc > 0")
-    assert_allclose(points(cepip.pl.deg(full, "NMPost_vs_NMPre", show=False))["Higher in NMPost"][:, 0], up["log2fc"])
-    partners = cepip.get.screen(full).query("goi == 'GOI'")
-    assert_allclose(points(cepip.pl.screen(full, "GOI", show=False))["Partners"], partners[["rs", "tau"]])
+    volcano = points(cepip.pl.deg(full, "NMPost_vs_NMPre", show=False))
+    assert_allclose(volcano["Up in “High, outside the Module”"][:, 0], up["log2fc"])
+
+
+def test_opposed_genes_are_not_counted_as_partners(full):
+    pairs, ax = cepip.get.screen(full).query("goi == 'MOD1'"), cepip.pl.screen(full, "MOD1", show=False)
+    assert_allclose(points(ax)["Partners"], pairs.query("rs > 0")[["rs", "tau"]])
+    assert_allclose(points(ax)["Opposed genes"], pairs.query("rs < 0")[["rs", "tau"]])
+    assert "8 genes with Spearman ≥ 0.6 and Kendall ≥ 0.5; 2 as far the other way" in text(ax)
+
+
+def test_an_outcome_with_levels_gets_no_line(full):
+    by_donor = full.obs.assign(share=100 * (full.obs["cepip_group"] == "PostIP"))
+    shares = by_donor.groupby(["diagnosis", "donor"], observed=True)["share"].mean()
+    ax = cepip.pl.donor(full, "diagnosis", show=False)
+    assert (list(ax.lines), [label.get_text() for label in ax.get_xticklabels()]) == ([], ["control", "case"])
+    x, y = ax.collections[0].get_offsets().T
+    assert_allclose(y[x > 0.5], shares["case"])
+    difference, p = shares["case"].mean() - shares["control"].mean(), ttest_ind(shares["case"], shares["control"])[1]
+    assert f"difference {difference:+.1f} points, p = {p:.2g}" in text(ax)
 
 
 @pytest.mark.parametrize("outcome", ["cognition", "age"], ids=["stored by associate", "read from obs"])
@@ -151,6 +342,11 @@ def test_an_outcome_against_the_share(full, outcome):
     ax = cepip.pl.donor(full, outcome, show=False)
     assert_allclose(ax.collections[0].get_offsets(), expected)
     assert f"{len(expected)} donors; unadjusted Pearson r = {r:.2f}, p = {p:.2g} " in text(ax)
+    fit, (x, y) = linregress(expected["share"], expected[outcome]), line(ax, "Straight line, 95% interval").T
+    assert_allclose(y, fit.intercept + fit.slope * x)
+    at_the_end = fit.stderr * np.sqrt(expected["share"].var(ddof=0) + (x[-1] - expected["share"].mean()) ** 2)
+    ribbon = ax.collections[1].get_paths()[0].vertices
+    assert np.ptp(ribbon[ribbon[:, 0] == x[-1], 1]) == pytest.approx(2 * t.ppf(0.975, len(expected) - 2) * at_the_end)
 
 
 def test_cscore(full):
@@ -163,12 +359,26 @@ def test_cscore(full):
     assert_allclose(np.sort(pairs[:, 1]), np.sort(cepip.get.cscore_pairs(full, key="adjusted")["est"]))
 
 
+def test_cscore_heatmaps_share_an_order(toy):
+    cepip.tl.cscore(toy, toy.var_names[:20], layer="counts", depth_key="total_counts", groupby="diagnosis")
+
+    def order(subset, genes=None, **options):
+        ax = cepip.pl.cscore(toy, genes, subset=subset, show=False, **options)
+        names = [label.get_text() for label in ax.get_xticklabels()]
+        assert_allclose(ax.images[0].get_array(), cepip.get.cscore(toy, subset=subset).loc[names, names])
+        return names
+
+    assert order("case") == order("control")
+    genes = ["MOD3", "HK1", "MOD1", "HK2"]
+    assert order("case", genes, cluster=False) == genes != order("case", genes)
+
+
 def test_the_users_colours_and_axes(analysed):
     analysed.uns["cepip_group_colors"] = ["#111111", "#222222", "#333333", "#444444"]
     cepip.tl.validate(analysed)
     _, ax = plt.subplots()
-    assert cepip.pl.fit(analysed[analysed.obs["cepip_group"] != "PreIP"], ax=ax, show=False) is ax
-    assert [to_hex(layer.get_facecolor()) for layer in ax.collections[1:4]] == ["#222222", "#333333", "#444444"]
+    assert cepip.pl.band(analysed[analysed.obs["cepip_group"] != "NMPre"], panel="I", ax=ax, show=False) is ax
+    assert list(colors(ax).values())[:2] == ["#111111", "#333333"]
     with refused(analysed, "panel="):
         cepip.pl.band(analysed, ax=ax)
     assert cepip.pl.fit(analysed) is None
@@ -187,7 +397,7 @@ def test_runs_that_stopped_show_why(toy):
     toy.obsm["umap"] = np.zeros((toy.n_obs, 2))
     toy.var_names = ["$x_$", *toy.var_names[1:]]
     run_everything(toy, "$x_$", ["NEG1"], groupby="level")
-    assert set(points(cepip.pl.fit(toy, subset="$a_b^$", show=False))) == {"TREP", "non-TREP"}
+    assert set(points(cepip.pl.fit(toy, subset="$a_b^$", show=False))) == {"Cells"}
     with refused(toy, "Choose a `subset`"):
         cepip.pl.fit(toy)
     for name in sorted(set(cepip.pl.__all__) - OTHER_KINDS):
@@ -201,9 +411,10 @@ def test_runs_that_stopped_show_why(toy):
 
 
 def test_thinning_keeps_every_occupied_spot(full, monkeypatch):
-    everything = points(cepip.pl.fit(full, show=False))["Pre-IP TREP"]
+    everything = points(cepip.pl.fit(full, show=False))["Low state"]
     monkeypatch.setattr(spots, "_THIN_FROM", 10)
     monkeypatch.setattr(spots, "_THIN_GRID", 20)
     thinned = cepip.pl.fit(full, show=False).collections[0].get_offsets()
     assert len(thinned) < len(everything) / 2
-    assert (np.abs(everything[:, None] - thinned) / np.ptp(everything, axis=0)).max(axis=2).min(axis=1).max() <= 1 / 20
+    spans = np.ptp(cepip.get.cells(full)[["x", "y"]].to_numpy(), axis=0)
+    assert (np.abs(everything[:, None] - thinned) / spans).max(axis=2).min(axis=1).max() <= 1 / 20
