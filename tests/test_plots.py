@@ -179,7 +179,7 @@ def test_fit(full):
     above_zero = cells.query("x > 0")
     assert_allclose(np.interp(above_zero["x"], *line(ax, "Curve of all cells").T), above_zero["fitted"], atol=1e-3)
     assert line(ax, "Split point (IP)")[0, 0] == summary["ip_x"]
-    assert f"explains {summary['de']:.0%} over all 2,000 cells" in text(ax)
+    assert f"explains {summary['de']:.0%} of its partners' variation, over all 2,000 cells" in text(ax)
     best = points(cepip.pl.fit(full, trep=True, show=False))["High state, TREP"]
     assert_allclose(best, cells.query("trep and ip_side == 'Post-IP'")[["x", "y"]])
     assert "500 cells at hand" in text(cepip.pl.fit(full[:500], show=False))
@@ -390,6 +390,13 @@ def test_a_missing_step_names_the_function(toy, name):
     with refused(toy, r"Run `cepip\.tl\.\w+` first"):
         getattr(cepip.pl, name)(toy)
     assert not plt.get_fignums()
+
+
+def test_the_band_is_drawn_before_the_gate_has_run(analysed):
+    after = points(cepip.pl.band(analysed, panel="G", show=False))
+    cepip.tl.band(analysed)
+    assert "cepip_cell_class" not in analysed.obs
+    np.testing.assert_equal(points(cepip.pl.band(analysed, panel="G", show=False)), after)
 
 
 def test_runs_that_stopped_show_why(toy):

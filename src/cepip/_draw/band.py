@@ -111,22 +111,18 @@ def _zoom(ax: Axes, view: View, cells: Cells) -> str:
 
 @_on_copula("Candidates")
 def _candidates(ax: Axes, view: View, cells: Cells) -> str:
-    cells.add(view.anchors, view.kinds("cell_class")["Original + Refined"])
+    cells.anchors()
     cells.candidates()
     _both_bands(ax, view)
     return f"{view.summary['n_candidates']:,.0f} cells are in the band, but not in the core"
 
 
-def _original_only(view: View, cells: Cells) -> None:
-    cells.add(view.original_only, view.kinds("cell_class")["Original only"], scale=1.6, z=2.5)
-
-
 @_on_copula("Band")
 def candidates_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw the band with the cells that it gains and loses."""
-    cells.add(view.anchors, view.kinds("cell_class")["Original + Refined"])
+    cells.anchors()
     cells.candidates()
-    _original_only(view, cells)
+    cells.original_only()
     _both_bands(ax, view)
     lost = view.summary["n_core"] - view.summary["n_anchors"]
     return f"It adds {view.summary['n_candidates']:,.0f} candidates, and drops {lost:,.0f} core cells"
@@ -135,10 +131,10 @@ def candidates_panel(ax: Axes, view: View, cells: Cells) -> str:
 @_on_copula("After the gate", "cmrf")
 def gated_panel(ax: Axes, view: View, cells: Cells) -> str:
     """Draw what the gate kept and removed."""
-    cells.add(view.anchors, view.kinds("cell_class")["Original + Refined"])
+    cells.anchors()
     cells.labelled("cell_class", RECOVERED)
     cells.removed()
-    _original_only(view, cells)
+    cells.original_only()
     _both_bands(ax, view)
     return "{n_removed:,.0f} of {n_candidates:,.0f} candidates removed".format_map(view.summary)
 

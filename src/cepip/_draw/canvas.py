@@ -175,11 +175,11 @@ def _typeset(ax: Axes, *, title: str | None, legend: bool, letter: str = "") -> 
 
 def _set_heading(ax: Axes, title: str | None, letter: str, width: float) -> float:
     """Fit the title and the note to a width, and return their height. An empty title removes both."""
-    pad, ruler = 0.6 * em(), Ruler(small())
+    notes, ruler = Ruler(small()), Ruler(rcParams["axes.titlesize"], rcParams["axes.titleweight"])
+    pad = 0.3 * em() + 0.25 * ruler.size
     for note in (text for text in ax.texts if isinstance(text, Annotation) and text.get_gid() == _NOTE):
-        note.set_text("" if title == "" else ruler.wrap(note.get_text(), width, _MAX_NOTE_LINES))
-        pad = 0.7 * em() + ruler.height(note.get_text())
-    ruler = Ruler(rcParams["axes.titlesize"], rcParams["axes.titleweight"])
+        note.set_text("" if title == "" else notes.wrap(note.get_text(), width, _MAX_NOTE_LINES))
+        pad += 1.08 * notes.height(note.get_text())  # lines are rounded up to whole pixels
     heading = ruler.wrap(f"{letter}  {ax.title.get_text() if title is None else title}".strip(), width, 3)
     ax.title.set_text("")
     ax.set_title(heading, pad=pad, y=1, parse_math=False)  # with `y`, matplotlib need not measure the axes

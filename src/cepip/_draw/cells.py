@@ -43,7 +43,7 @@ class Cells:
         self.ax.scatter(
             self.spots.x[shown],
             self.spots.y[shown],
-            s=area(_THINNED) if is_thinned else self.size * scale,
+            s=area(_THINNED) if is_thinned else self.size * scale * (1.6 if kind.marker == "v" else 1),
             color=kind.color,
             marker=kind.marker,
             linewidths=stroke(0.6) if is_cross else stroke(0.3) * is_lost,
@@ -60,11 +60,9 @@ class Cells:
 
     def labelled(self, name: str, *codes: int) -> None:
         """Draw the cells with some of the codes of a stored label, or with any."""
-        for code, kind in enumerate(self.view.kinds(name).values()):
-            if code in codes or not codes:
-                is_marked = kind.marker != "o"
-                scale = 1.6 if kind.marker == "v" else 1
-                self.add(self.view[name] == code, kind, scale=scale, z=2 + 0.3 * is_marked)
+        kinds = list(self.view.kinds(name).values())
+        for code in codes or range(len(kinds)):
+            self.add(self.view[name] == code, kinds[code])
 
     def shaded(
         self, values: Floats, label: str, cmap: str | None = None, limits: tuple[float, float] | None = None
@@ -102,6 +100,14 @@ class Cells:
         """Draw the core over the other cells."""
         self.add(self.view["core"], CORE)
         self.rest(~self.view["core"], "Not in the core")
+
+    def anchors(self) -> None:
+        """Draw the core cells in the band, which are known before the classes are stored."""
+        self.add(self.view.anchors, self.view.kinds("cell_class")["Original + Refined"])
+
+    def original_only(self) -> None:
+        """Draw the core cells outside the band."""
+        self.add(self.view["core"] & ~self.view["pass_stage1"], self.view.kinds("cell_class")["Original only"])
 
     def candidates(self) -> None:
         """Draw the candidates, apart by whether they needed the widening."""

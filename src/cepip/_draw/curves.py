@@ -34,7 +34,7 @@ def prss_panel(ax: Axes, view: View) -> None:
 def _explains(view: View) -> str:
     share, at_depth = (view.summary.get(name, np.nan) for name in ("de", "controls_de_depth_adjusted"))
     aside = f" ({percent(at_depth)} at equal depth)" * bool(at_depth < share and percent(at_depth) != percent(share))
-    return f"{view.x_name} explains {percent(share)} over all {view.summary['n_cells']:,.0f} cells{aside}."
+    return f"{view.x_name} explains {percent(share)} of its partners' variation, over all {view.summary['n_cells']:,.0f} cells{aside}."
 
 
 def _mark_ip(ax: Axes, view: View, *, both: bool = True) -> None:
@@ -77,6 +77,9 @@ def _trep_cells(cells: Cells, view: View, is_trep: Bools) -> None:
     if not view.has_ip:
         cells.add(is_trep, TOP_EP)
         cells.rest(~is_trep, "Other cells")
+        return
+    if not view.stored.entry["uses_cmrf"]:  # the four groups are then these very cells
+        cells.labelled("group")
         return
     for code, kind in enumerate(view.kinds("ip_side").values()):
         in_state = view["ip_side"] == code

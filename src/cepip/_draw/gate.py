@@ -127,8 +127,7 @@ def _strata(ax: Axes, view: View, stage: _Stage) -> None:
 
 def _isotonic(ax: Axes, view: View, stage: _Stage) -> None:
     cells = layers.copula_cells(ax, view)
-    cells.labelled("cell_class", ANCHOR)
-    cells.labelled("cell_class", RECOVERED)
+    cells.labelled("cell_class", ANCHOR, RECOVERED)
     if stage.name == "first":
         cells.removed()
     layers.rank_trend(ax, view)

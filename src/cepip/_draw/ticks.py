@@ -1,6 +1,7 @@
 """Ticks that carry names."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib import rcParams
@@ -63,8 +64,12 @@ def name_ticks(axis: Axis, positions: Iterable[float], names: Iterable[object], 
     along, across = (widths, heights) if isinstance(axis, XAxis) and not upright else (heights, widths)
     by_position = dict(zip(map(float, positions), map(_literal, texts), strict=True))
     axis.set_major_locator(_Names(list(by_position), along, max(across, default=0)))
-    axis.set_major_formatter(FuncFormatter(lambda position, _: by_position.get(position, "")))
+    axis.set_major_formatter(FuncFormatter(partial(_name_at, by_position)))
     axis.set_tick_params(labelsize=ruler.size, labelrotation=90 * upright)
+
+
+def _name_at(names: dict[float, str], position: float, _: int | None) -> str:
+    return names.get(position, "")
 
 
 def _literal(text: str) -> str:
@@ -74,7 +79,11 @@ def _literal(text: str) -> str:
 
 def percent_ticks(axis: Axis) -> None:
     """Write shares as percentages."""
-    axis.set_major_formatter(lambda share, _: f"{100 * share:g}%".replace("-", "−"))
+    axis.set_major_formatter(FuncFormatter(_as_percent))
+
+
+def _as_percent(share: float, _: int | None) -> str:
+    return f"{round(100 * share, 8):g}%".replace("-", "−")
 
 
 def tick_depth(axis: Axis) -> float:

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .._core.arrays import Array, Bools, Floats, Ints
 from .._core.errors import OK, AnalysisError
-from .._core.labels import ANCHOR, ORIGINAL_ONLY, RECOVERED
+from .._core.labels import RECOVERED
 from .._read.population import WHOLE
 from .._store.stored import Stored
 from .palette import Kind, kinds_of
@@ -137,14 +137,9 @@ class View:
     @property
     def anchors(self) -> Bools:
         """The core cells in the band."""
-        return self["cell_class"] == ANCHOR
+        return self["core"] & self["pass_stage1"]
 
     @property
     def recovered(self) -> Bools:
         """The candidates that the gate kept."""
         return self["cell_class"] == RECOVERED
-
-    @property
-    def original_only(self) -> Bools:
-        """The core cells outside the band."""
-        return self["cell_class"] == ORIGINAL_ONLY
