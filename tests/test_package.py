@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import subprocess
 import sys
 import typing
@@ -66,7 +67,7 @@ def test_signatures_and_docstrings(function):
     hints = typing.get_type_hints(function)
     assert set(hints) == {"return", *(parameter.name for parameter in parameters)}
     texts = [parameter for parameter in parameters if isinstance(parameter.default, str)]
-    assert [text.name for text in texts if hints[text.name] is str and "key" not in text.name] == []
+    assert [text.name for text in texts if hints[text.name] is str and not re.search("key|basis", text.name)] == []
 
 
 def test_descriptions_and_signatures_must_match():

@@ -23,7 +23,7 @@ from cepip._draw import spots
 
 from support import PARTNERS, from_columns, quietly, refused, reloaded
 
-OTHER_KINDS = {"programs", "screen", "scan", "cscore", "diff_cscore"}
+OTHER_KINDS = {"programs", "screen", "scan", "cscore", "diff_cscore", "project"}
 
 
 def run_everything(adata, goi="GOI", partners=None, **options):
@@ -123,6 +123,8 @@ def piled():
 @pytest.mark.parametrize("name", cepip.pl.__all__)
 def test_every_plot_is_legible_in_the_users_style_and_works_on_a_subset(full, name):
     plot = getattr(cepip.pl, name)
+    if name == "project":
+        full = cepip.tl.project(cepip.datasets.simulate(600, 300, 12, rng=1), full, copy=True)
     with plt.style.context(["dark_background", {"font.size": 6}]):
         figure = plot(full, show=False).figure
         texts = assert_legible(figure)

@@ -11,7 +11,7 @@ from .cells import Cells
 from .palette import TOP_EP
 from .spots import Spots, binned_means
 from .style import BLUE, ORANGE, RED, area, ink, small, stroke
-from .text import p_text, percent
+from .text import counted, p_text, percent
 from .ticks import name_ticks
 from .view import View
 
@@ -34,7 +34,8 @@ def prss_panel(ax: Axes, view: View) -> None:
 def _explains(view: View) -> str:
     share, at_depth = (view.summary.get(name, np.nan) for name in ("de", "controls_de_depth_adjusted"))
     aside = f" ({percent(at_depth)} at equal depth)" * bool(at_depth < share and percent(at_depth) != percent(share))
-    return f"{view.x_name} explains {percent(share)} of its partners' variation, over all {view.summary['n_cells']:,.0f} cells{aside}."
+    cells = counted(view.summary["n_cells"], "cell")
+    return f"{view.x_name} explains {percent(share)} of its partners' variation, over all {cells}{aside}."
 
 
 def _mark_ip(ax: Axes, view: View, *, both: bool = True) -> None:

@@ -88,7 +88,12 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
     shown = pairs.assign(
         size=-pairs["r"].abs(), kind=np.select([partners, opposed, pairs["pval_adj"] < fdr], [0, 1, 2], 3)
     )
-    shown = shown.sort_values(["kind", "size"]).head(min(_MAX_ROWS, rows_that_fit(ax))).sort_values("r").reset_index()
+    shown = (
+        shown.sort_values(["kind", "size"])
+        .head(min(_MAX_ROWS, rows_that_fit(ax)))
+        .sort_values("r", ascending=False)
+        .reset_index()
+    )
     ax.hlines(shown.index, 0, shown["r"], color=faint(), lw=stroke(0.7), zorder=1)
     for _, rows in shown.groupby("kind"):
         kind = kinds[rows["kind"].iloc[0]]
@@ -96,8 +101,8 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
     chance = chance_z(n_genes) / np.sqrt(n_cells)
     for sign in np.unique(np.sign(shown["r"])):
         ax.axvline(sign * chance, label=f"Best of {n_genes:,} genes by chance", **dashed())
-    name_ticks(ax.yaxis, shown.index[::-1], shown["partner"][::-1])
-    ax.set_ylim(-0.8, len(shown) - 0.2)
+    name_ticks(ax.yaxis, shown.index, shown["partner"])
+    ax.set_ylim(len(shown) - 0.2, -0.8)
     note = f"{counted(partners.sum(), 'partner')} at an FDR of {fdr:g}, in {n_cells:,} cells"
     if (n_shown := np.sum(shown["kind"] == 0)) < partners.sum():
         note += f"; the best {n_shown} are shown"
