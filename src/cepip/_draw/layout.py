@@ -64,7 +64,7 @@ def room(ax: Axes) -> tuple[float, float]:
     parent_width, parent_height = np.array(ax.figure.bbox.size) * 72 / figure.dpi
     width = parent_width * across[outer.colspan].sum() / across.sum() * inner.width / whole.width
     height = parent_height * down[outer.rowspan].sum() / down.sum() * inner.height / whole.height
-    width -= axis_depth(ax.yaxis) + right_depth(ax) + 1.5 * em()
+    width -= axis_depth(ax.yaxis) + right_depth(ax) + 3 * em()  # its neighbours' margins may be wider than its own
     return max(width, 6 * em()), max(height - _TEXT_ROWS * em(), 6 * em())
 
 

@@ -33,7 +33,8 @@ def module_panel(ax: Axes, view: View) -> None:
     view.need("cmrf")
     s, k = view["s_score"], view["k_score"]
     cells = Cells(ax, view, Spots(*(rank(score).average / (s.size + 1) for score in (s, k))))
-    cells.labelled("cell_class", ANCHOR, RECOVERED, ORIGINAL_ONLY, EXCLUDED)
+    cells.labelled("cell_class", ANCHOR, RECOVERED, ORIGINAL_ONLY)
+    cells.add(view["cell_class"] == EXCLUDED, view.kinds("cell_class")["Excluded"], z=1)
     gates = ((np.sum(score <= view.params[name]) + 0.5) / (s.size + 1) for score, name in ((s, "s_min"), (k, "k_min")))
     _gates(ax, view, *gates)
     layers.unit_square(ax)
