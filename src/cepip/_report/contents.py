@@ -1,6 +1,6 @@
 """Which tables and figures an AnnData's results make, in pipeline order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -39,13 +39,12 @@ class Plot:
     number: int
 
 
-def find_results(adata: AnnData, key: str) -> list[Stored]:
-    """Return the analysis under `key`, and the results of every other kind."""
+def find_results(adata: AnnData, keys: Sequence[str]) -> list[Stored]:
+    """Return the analyses under `keys`, and the results of every other kind."""
     others = [Stored(adata, name, kind) for kind in DEFAULT_KEYS if kind != "fit" for name in result_keys(adata, kind)]
-    may_lack_analysis = others and (key == DEFAULT_KEYS["fit"] or key in {stored.key for stored in others})
-    if may_lack_analysis and not is_result(adata.uns.get(key), "fit"):
-        return others
-    return [Stored(adata, key), *others]
+    may_lack = {DEFAULT_KEYS["fit"], *(stored.key for stored in others)} if others else set()
+    wanted = [key for key in dict.fromkeys(keys) if key not in may_lack or is_result(adata.uns.get(key), "fit")]
+    return [*(Stored(adata, key) for key in wanted), *others] or [Stored(adata, DEFAULT_KEYS["fit"])]
 
 
 def tables_of(stored: Stored) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -3,7 +3,7 @@
 import os
 import platform
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -68,7 +68,7 @@ def save(
     replaces = last_save(folder)
     check_number("dpi", dpi, 20, 1200)
     notes: list[str] = []
-    first = find_results(adata, key)[0]
+    first = find_results(adata, [key])[0]
     if subset is not None:
         first.pick(subset)
     if checks and first.kind == "fit" and not _why_outdated(first):
@@ -76,14 +76,15 @@ def save(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them
             notes = run_cheap_checks(adata, key, n_jobs)
-    return save_with(adata, folder, key=key, subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces)
+    return save_with(adata, folder, keys=[key], subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces)
 
 
 def save_with(
     adata: AnnData,
     folder: Path,
     *,
-    key: str = "cepip",
+    keys: Sequence[str] = ("cepip",),
+    source: str | None = None,
     subset: object | None = None,
     figures: bool = True,
     dpi: float = 130,
@@ -93,15 +94,17 @@ def save_with(
 ) -> Path:
     """Save what is stored, with notes for the report, and further files that the given functions write.
 
+    `keys` are the analyses, if there are any, and `source` names the data.
     `replaces` is the folder's `last_save` from before the analysis.
     """
     results = {
         stored: [str(subset)] if str(subset) in stored.subsets and subset is not None else stored.subsets
-        for stored in find_results(adata, key)
+        for stored in find_results(adata, keys)
     }
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     outdated = {stored.key: reason for stored in results if (reason := _why_outdated(stored))}
     settings = {
+        "source": source,
         "settings": {stored.key: stored.params for stored in results},
         "other_cells": outdated,
         "versions": versions,
