@@ -74,6 +74,22 @@ class Run:
         return self.smoothing.fit(self.cells.x[cells], self.y[cells], self.donors.among(cells), k)
 
 
+Section = Literal[
+    "programs",
+    "relation",
+    "states",
+    "conditions",
+    "genes",
+    "replication",
+    "checks",
+    "screen",
+    "scan",
+    "coexpression",
+    "diagnostics",
+]
+"""The sections of the report."""
+
+
 class Figure(NamedTuple):
     """A function of `cepip.pl`, as the report shows it."""
 
@@ -82,6 +98,17 @@ class Figure(NamedTuple):
     caption: str
     if_stopped: bool = False
     """Whether it has something to show where the step stopped."""
+    section: Section | None = None
+    """By default, that of its step."""
+
+
+class Shown(NamedTuple):
+    """A stored table, as the report shows it."""
+
+    table: str
+    caption: str
+    headings: Mapping[str, str]
+    """By column. The other columns are left out."""
 
 
 def unstored(default: object = None) -> Any:
@@ -107,7 +134,14 @@ class Step:
     """Whether it fits the relation again, as the method's steps do. Those cannot follow `tl.project`."""
     getters: ClassVar[tuple[str, ...]] = ()
     """The functions of `cepip.get` whose tables are saved."""
+    section: ClassVar[Section] = "diagnostics"
+    """Where the report has its words and figures. Those of any but the checks and diagnostics also open the page."""
+    title: ClassVar[str] = ""
+    """What the report calls it if it stops: "The test for a bend"."""
+    methods: ClassVar[str] = ""
+    """Its sentence in the report's methods, with its settings in braces."""
     figures: ClassVar[tuple[Figure, ...]] = ()
+    shown: ClassVar[tuple[Shown, ...]] = ()
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:

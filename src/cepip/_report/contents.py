@@ -1,26 +1,30 @@
-"""Which tables and figures an AnnData's results make, in pipeline order."""
+"""Which results are saved, and the figures that they make."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import pandas as pd
 from anndata import AnnData
 
-from .. import get, pl
-from .._core.errors import OK
-from .._pipeline.step import STEPS, Figure
+from .. import pl
+from .._pipeline.step import STEPS, Figure, Section
 from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored, is_result, result_keys
+from .part import Part
+from .prose import section_of
+from .wording.genes import contrast_name
 
-_SCREEN = Figure(11, "screen", "The genes that correlate with the GOI. Its partners are red.")
+_SCREEN = Figure(11, "screen", "The genes that correlate with the gene of interest, and which of them are partners.")
 _OF_KIND = {
     "screen": _SCREEN,
     "programs": Figure(
-        29, "programs", "Genes that rise together within donors, the strongest program, and its donors."
+        29,
+        "programs",
+        "A: the adjusted correlations of the programs' strongest genes. B: the strongest program's genes, joined "
+        "where they correlate. C: its mean expression in each donor.",
     ),
-    "scan": Figure(27, "scan", "The method for many GOIs."),
+    "scan": Figure(27, "scan", "The scanned genes."),
     "cscore": Figure(28, "cscore", "Co-expression from counts, free of the effect of sequencing depth."),
     "diff_cscore": Figure(
         28, "diff_cscore", "Each pair's co-expression in the two groups. Those that differ are coloured."
@@ -32,11 +36,12 @@ _OF_KIND = {
 class Plot:
     """A figure that is yet to be drawn."""
 
+    part: Part
+    number: int
     label: str
     caption: str
-    subset: str
+    section: Section
     draw: Callable[..., Any]
-    number: int
 
 
 def find_results(adata: AnnData, keys: Sequence[str]) -> list[Stored]:
@@ -47,55 +52,59 @@ def find_results(adata: AnnData, keys: Sequence[str]) -> list[Stored]:
     return [*(Stored(adata, key) for key in wanted), *others] or [Stored(adata, DEFAULT_KEYS["fit"])]
 
 
-def tables_of(stored: Stored) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yield a result's tables by name."""
-    adata, key = stored.adata, stored.key
-    prefix = "" if stored.kind == "fit" else f"{key}_"
-    yield f"{prefix}summary", get.summary(adata, key=key)
-    for name in ("warnings", "partners", "covariate_effects", "genes", "coefficients"):
-        if stored.has(name) and len(table := stored.table(name)):
-            yield prefix + name, table
-    if stored.has("screen"):
-        yield f"{prefix}pairs" if prefix else "screen", get.screen(adata, key=key, all_pairs=True)
-        yield f"{prefix}ranking", get.ranking(adata, key=key)
-    if stored.kind == "fit":
-        yield "cells", get.cells(adata, key=key).rename_axis("cell").reset_index()
-    elif stored.kind == "programs":
-        yield key, get.program_summary(adata, key=key)
-        yield f"{prefix}genes", get.programs(adata, key=key)
-    elif stored.kind == "scan":
-        yield key, get.scan(adata, key=key)
-    elif stored.kind != "screen":
-        yield f"{prefix}pairs", get.cscore_pairs(adata, key=key)
-    for name in (name for step in stored.steps if step in STEPS for name in STEPS[step].getters):
-        yield prefix + name, getattr(get, name)(adata, key=key)
-
-
-def plots_of(stored: Stored, subset: str) -> Iterator[Plot]:
-    """Yield the figures of one subset that have something to show."""
-
-    def plot(figure: Figure, *arguments: str, label: str = "") -> Plot:
-        chosen = {} if stored.kind == "diff_cscore" else {"subset": subset}
-        draw = partial(getattr(pl, figure.plot), stored.adata, *arguments, key=stored.key, show=False, **chosen)
-        parts = [figure.plot, label, "" if stored.key in DEFAULT_KEYS.values() else stored.key]
-        return Plot("_".join(filter(None, parts)), figure.caption, subset, draw, figure.number)
-
-    if stored.status(stored.kind, subset) != OK.message:
+def plots_of(part: Part) -> Iterator[Plot]:
+    """Yield the figures that have something to show."""
+    stored = part.stored
+    if part.outdated or stored.kind in part.stops:  # a figure would mix an old result with new cells
         return
     if stored.kind != "fit":
-        yield plot(_OF_KIND[stored.kind], label="top" * (stored.kind == "screen"))
+        yield _plot(part, stored.kind, _OF_KIND[stored.kind], "top" * (stored.kind == "screen"))
         if stored.kind == "cscore" and stored.params["covariates"] and (other := _unadjusted(stored)):
-            both = plot(_OF_KIND["cscore"], label="against_unadjusted")
-            yield replace(both, draw=partial(both.draw, against=other))
+            figure = _OF_KIND["cscore"]._replace(caption="The same, against the estimates without the covariates.")
+            yield _plot(part, "cscore", figure, "against_unadjusted", against=other)
     elif stored.has("screen"):
-        yield plot(_SCREEN)
+        yield _plot(part, "fit", _SCREEN._replace(section="diagnostics"))
     for step in (STEPS[name] for name in stored.steps if name in STEPS):
         for figure in step.figures:
-            if figure.plot == "deg":
-                tested = stored.table("deg_contrasts", subset).query("code != 'stopped'")["contrast"]
-                yield from (plot(figure, contrast, label=contrast) for contrast in tested)
-            elif figure.if_stopped or stored.status(step.name, subset) == OK.message:
-                yield plot(figure, label="" if stored.kind == "fit" else stored.kind)
+            if figure.if_stopped or step.name not in part.stops:
+                yield from _VARIANTS.get(figure.plot, _once)(part, step.name, figure)
+
+
+def _plot(part: Part, step: str, figure: Figure, label: str = "", /, *arguments: str, **options: str) -> Plot:
+    stored = part.stored
+    options |= {} if stored.kind == "diff_cscore" else {"subset": part.subset}
+    draw = partial(getattr(pl, figure.plot), stored.adata, *arguments, key=stored.key, show=False, **options)
+    name = "_".join(filter(None, [figure.plot, label, "" if stored.key in DEFAULT_KEYS.values() else stored.key]))
+    return Plot(part, figure.number, name, figure.caption, figure.section or section_of(step), draw)
+
+
+def _once(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
+    yield _plot(part, step, figure, "" if part.stored.kind == "fit" else part.stored.kind)
+
+
+def _by_contrast(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
+    """Only the first, whose genes the report lists, stands in the open."""
+    for at, contrast in enumerate(part.table("deg_contrasts").query("code != 'stopped'")["contrast"]):
+        caption = (
+            f"Each gene's change in {contrast_name(part, contrast)}, and the evidence for it. The gene of interest and "
+            "its partners differ by construction."
+        )
+        own = figure._replace(caption=caption, section="diagnostics" if at else None)
+        yield _plot(part, step, own, contrast, contrast)
+
+
+def _by_variable(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
+    is_fit, tested = part.stored.kind == "fit", set(part.table("compare").dropna(subset="pval")["variable"])
+    for at, variable in enumerate(part.settings(step)["variables"]):
+        subject = "The states and the partners" if is_fit else "The programs' differences, and the clearest program,"
+        caption = f"{subject} by {variable}. Each donor is a point, and lines join the samples of one donor."
+        label = "_".join(filter(None, ["programs" * (not is_fit), variable * bool(at)]))
+        if variable in tested or not at:
+            yield _plot(part, step, figure._replace(caption=caption), label, variable)
+
+
+_VARIANTS = {"deg": _by_contrast, "compare": _by_variable}
+"""The figures that are drawn for each of several things."""
 
 
 def _unadjusted(stored: Stored) -> str | None:

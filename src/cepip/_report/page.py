@@ -1,105 +1,85 @@
 """The report: one HTML page that needs no other file."""
 
 import html
-from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from .._store.stored import Stored
-from .contents import Plot
-from .prose import sentences, verdict
+from .._pipeline.step import Section
+from .figures import Picture
+from .methods import cited_in
+from .outline import ANALYSED, FOUND, TRUST, Chapter, Outline
+from .terms import Glossary
+from .text import SECTIONS, Aside, Block, Table
 
-_WIDE = {"overview", "band", "rskfcv", "stability", "validate", "programs", "compare"}
-_SHOWN = {
-    "associate": ["outcome", "n", "beta_std", "ci_low", "ci_high", "pval_adj", "delta_r2", "coding", "status"],
-    "compare": ["program", "variable", "level", "trait", "estimate", "ci_low", "ci_high", "pval_adj", "status"],
-    "deg_contrasts": ["contrast", "n_first", "n_second", "n_genes", "n_up", "n_down", "status"],
-    "programs": ["program", "size", "mean_r", "pval_heldout", "follows", "follows_share"],
-    "scan": ["goi", "n_partners", "de", "ip_x", "iprs", "n_module", "overlap_goi", "status"],
-}
-
-Figures = Mapping[str, list[tuple[Plot, Path]]]
-"""By the key of their result."""
+_NARROW = 48
+"""The characters in a row of a table that still fits a phone."""
 
 
 @dataclass(frozen=True)
 class _Section:
-    """What the page says of one subset of one result."""
-
-    key: str
+    id: str
     heading: str
-    verdict: str | None
-    sentences: list[str]
-    warnings: list[str]
-    tables: list[pd.DataFrame]
-    figures: list[tuple[Plot, Path]]
+    blocks: list[Block | Picture]
+
+
+@dataclass(frozen=True)
+class _Chapter:
+    id: str
+    heading: str
+    about: Chapter
+    sections: list[_Section]
+    diagnostics: list[Block | Picture]
 
 
 def render(
-    results: Mapping[Stored, list[str]],
-    figures: Figures,
-    *,
-    notes: list[str],
-    outdated: Mapping[str, str],
-    left_over: list[str],
-    version: str,
+    outline: Outline, pictures: Sequence[Picture], *, notes: list[str], left_over: list[str], version: str
 ) -> str:
-    """Return the page for some subsets of each result.
-
-    `notes` are added to the first one's warnings. `outdated` says, by key, why a result is not of the present cells.
-    `left_over` are the files of earlier saves that stay in the folder.
-    """
-    first = next(iter(results))
+    """Return the page. `notes` are about the save, and `left_over` are the files of earlier ones that stay."""
+    methods = outline.methods(version)
     return _TEMPLATES.get_template("report.html.jinja").render(
-        title=f"Co-expression with {first.params['goi']}" if first.kind == "fit" else "Co-expression",
-        verdicts=_verdicts(first, results[first]),
-        sections=[
-            _section(stored, subset, figures[stored.key], notes if stored is first else [])
-            for stored, subsets in results.items()
-            for subset in subsets
-        ],
-        outdated=outdated,
+        outline=outline,
+        chapters=list(_lay_out(outline, pictures)),
+        headings={"analysed": ANALYSED, "found": FOUND, "trust": TRUST, "diagnostics": SECTIONS["diagnostics"]},
+        glossary=Glossary(),
+        methods=methods,
+        references=cited_in(methods),
+        notes=notes,
         left_over=left_over,
         version=version,
     )
 
 
-def _verdicts(stored: Stored, subsets: list[str]) -> pd.DataFrame | None:
-    if stored.kind != "fit" or len(subsets) < 2:
-        return None
-    rows = [(subset, verdict(stored, subset)) for subset in subsets]
-    return pd.DataFrame(rows, columns=[stored.params["groupby"], "verdict"])
+def _lay_out(outline: Outline, pictures: Sequence[Picture]) -> Iterator[_Chapter]:
+    advised = set[Aside]()
+
+    def blocks(chapter: Chapter, section: Section) -> list[Block | Picture]:
+        text = [block for block in chapter.blocks(section) if not (isinstance(block, Aside) and block in advised)]
+        advised.update(block for block in text if isinstance(block, Aside))
+        return [*text, *(one for one in pictures if one.plot.part in chapter.parts and one.plot.section == section)]
+
+    for number, chapter in enumerate(outline.chapters, 1):
+        prefix = f"cells-{number}-" * (len(outline.chapters) > 1)
+        found = {name: blocks(chapter, name) for name in SECTIONS}
+        diagnostics = found.pop("diagnostics")
+        sections = [_Section(prefix + name, SECTIONS[name], own) for name, own in found.items() if own]
+        yield _Chapter(f"cells-{number}", outline.heading(chapter), chapter, sections, diagnostics)
 
 
-def _section(stored: Stored, subset: str, figures: list[tuple[Plot, Path]], notes: list[str]) -> _Section:
-    stopped = stored.table("status", subset)["status"]
-    said = {"ok", *stored.table("summary", subset)["status"]}
-    warnings = [*stored.table("warnings", subset)["message"], *stopped[~stopped.isin(said)], *notes]
-    return _Section(
-        key=stored.key,
-        heading=": ".join([stored.key] * (stored.kind != "fit") + [subset] * (stored.subsets != ["all"])),
-        verdict=verdict(stored, subset) if stored.kind == "fit" else None,
-        sentences=sentences(stored, subset),
-        warnings=list(dict.fromkeys(warnings)),
-        tables=[
-            stored.table(name, subset).filter(columns).head(30) for name, columns in _SHOWN.items() if stored.has(name)
-        ],
-        figures=[(plot, path) for plot, path in figures if plot.subset == subset],
-    )
+def _words(block: Block | Picture) -> str:
+    """Return all the text of a block, in which terms are sought."""
+    if isinstance(block, Table):
+        return " ".join([block.caption, *block.headings, *(text for row in block.rows for text in row)])
+    if isinstance(block, Picture):
+        return block.plot.caption
+    return block if isinstance(block, str) else block.text
 
 
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    if isinstance(value, float):
-        return f"{value:,.0f}" if value.is_integer() else f"{value:.3g}"
-    return str(value)
+def _is_wide(table: Table) -> bool:
+    columns = zip([max(heading.split(), key=len, default="") for heading in table.headings], *table.rows, strict=True)
+    return sum(max(map(len, column)) for column in columns) > _NARROW
 
 
 def _prose(text: str) -> Markup:
@@ -114,5 +94,5 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"cell": _cell, "prose": _prose, "base64": lambda path: b64encode(path.read_bytes()).decode()}
-_TEMPLATES.tests["wide"] = lambda plot: plot.label.partition("_")[0] in _WIDE
+_TEMPLATES.filters |= {"prose": _prose, "words": _words, "kind": lambda block: type(block).__name__}
+_TEMPLATES.tests["wide"] = _is_wide

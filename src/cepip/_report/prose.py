@@ -1,22 +1,23 @@
-"""A result in plain sentences, which its steps provide."""
+"""A result in words: those of `wording`, or else those that its steps declare."""
 
-from .._core.errors import OK
-from .._pipeline.cscore import Coexpressed, Differences
-from .._pipeline.program_results import Programs
-from .._pipeline.scan import Scanned
-from .._pipeline.screen import Screened
-from .._pipeline.step import STEPS
-from .._store.schema import Result
+from collections.abc import Iterator
+
+from .._pipeline.step import STEPS, Section, Step
 from .._store.stored import Stored
+from .part import Part, records
+from .text import BACKGROUND, TOP, Block, Caution, Passage, Table, as_text, first_of, sentence
+from .wording import WRITERS
 
-_RESULTS: dict[str, type[Result]] = {name: step.writes for name, step in STEPS.items()}
-_RESULTS |= {
-    "programs": Programs,
-    "screen": Screened,
-    "scan": Scanned,
-    "cscore": Coexpressed,
-    "diff_cscore": Differences,
+# The section and the title of what is not a `Step`.
+_OTHERS: dict[str, tuple[Section, str]] = {
+    "programs": ("programs", "The search for programs"),
+    "screen": ("screen", "The screen"),
+    "check_partners": ("screen", "The check of the partners by CS-CORE"),
+    "scan": ("scan", "The scan"),
+    "cscore": ("coexpression", "CS-CORE"),
+    "diff_cscore": ("coexpression", "The comparison of correlations"),
 }
+_MAX_ROWS = 3 * TOP
 
 
 def verdict(stored: Stored, subset: str) -> str:
@@ -24,14 +25,46 @@ def verdict(stored: Stored, subset: str) -> str:
     return stored.table("summary", subset)["verdict"][0]
 
 
-def sentences(stored: Stored, subset: str) -> list[str]:
-    """Describe a result."""
-    steps = [step for step in stored.steps if step in _RESULTS]
-    results = [stored.results(step, _RESULTS[step], subset)[subset] for step in steps]
-    said = [
-        text for result in results if result.status == OK and (text := result.describe(stored.params.get("goi", "")))
-    ]
-    status = stored.table("summary", subset)["status"][0]
-    if status == OK.message or (stored.kind == "fit" and not said):  # then the verdict has the reason
-        return said
-    return [*said, f"The run stopped early: {status}"]
+def section_of(step: str) -> Section:
+    """Return where a step's words and figures go."""
+    return STEPS[step].section if step in STEPS else _OTHERS[step][0]
+
+
+def passages(part: Part) -> Iterator[Passage]:
+    """Yield what each step found, or why it stopped, and its warnings."""
+    if part.stored.kind == "fit" and "fit" in part.stops:
+        yield Passage("relation", trust=[part.summary["verdict"]])
+        return
+    warnings, said = part.table("warnings"), set()
+    for step in (name for name in part.stored.steps if name in STEPS or name in _OTHERS):
+        section = section_of(step)
+        if step not in part.stops:
+            yield WRITERS[step](part) if step in WRITERS else _as_declared(part, STEPS[step])
+        elif (section, why := part.stops[step]) not in said:
+            said.add((section, why))
+            yield _stopped(step, why, is_inherited=any(why == other and at != section for at, other in said))
+        if messages := warnings["message"][warnings["step"] == step].tolist():
+            yield Passage(section, details=[Caution(text) for text in dict.fromkeys(messages)])
+
+
+def _stopped(step: str, why: str, *, is_inherited: bool) -> Passage:
+    section = section_of(step)
+    title = _OTHERS[step][1] if step in _OTHERS else STEPS[step].title or f"The step {step}"
+    text = f"{title} {'could not be done, as an earlier step stopped' if is_inherited else 'stopped'}: {sentence(why)}"
+    if is_inherited or section in BACKGROUND:
+        return Passage(section, details=[Caution(text)])
+    return Passage(section, [text], brief=f"{title} stopped.")
+
+
+def _as_declared(part: Part, step: type[Step]) -> Passage:
+    text = part.result(step.name, step.writes).describe(part.goi)
+    said, tables = [text] * bool(text), list[Block]()
+    for shown in step.shown:
+        if len(rows := part.table(shown.table).filter(list(shown.headings))):
+            values = [[as_text(value) for value in row.values()] for row in records(rows.head(_MAX_ROWS))]
+            caption = shown.caption + first_of(_MAX_ROWS, len(rows))
+            tables.append(Table(caption, [shown.headings[name] for name in rows], values))
+    methods = [step.methods.format_map(part.settings(step.name))]
+    if step.section not in BACKGROUND:
+        return Passage(step.section, said, tables, methods=methods)
+    return Passage(step.section, details=[*said, *tables], methods=methods)

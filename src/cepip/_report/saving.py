@@ -3,26 +3,28 @@
 import os
 import platform
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-import matplotlib.pyplot as plt
-import pandas as pd
 from anndata import AnnData
 from xlsxwriter.exceptions import FileCreateError
 
 from .._core.errors import CepipWarning, InputError, check_number
-from .._core.parallel import progress
 from .._docs import documented
+from .._read.frames import as_names
 from .._store.stored import Stored
 from .._store.write import detached
 from .checks import run_cheap_checks
-from .contents import Plot, find_results, plots_of, tables_of
-from .folder import REPORT, Names, check_folder, last_save, staged
+from .contents import find_results, plots_of
+from .figures import save_figures
+from .folder import REPORT, check_folder, last_save, staged
 from .manifest import left_over
+from .outline import Outline
 from .page import render
+from .part import Part
+from .tables import all_tables
 from .workbook import write_tables
 
 _PACKAGES = ("cepip", "anndata", "numpy", "scipy", "pandas", "numba", "matplotlib", "statsmodels")
@@ -30,7 +32,8 @@ _PACKAGES = ("cepip", "anndata", "numpy", "scipy", "pandas", "numba", "matplotli
 
 @documented(
     folder="The folder, which is made if need be. Only the unedited files of an earlier save are ever replaced.",
-    key="The analysis to save. Any screens, scans and CS-CORE results are always saved with it.",
+    key="The analysis to save, or several. Any programs, screens, scans and CS-CORE results are always saved too.",
+    source="The name of the data, such as that of their file, for the report. By default, that of a backed file.",
     subset="Draw and report only this level of `groupby`. The tables have all levels.",
     checks="Run the cheap checks of trust for the report, if they have not run: `controls`, `bend` and, up to 50,000\n"
     "cells, `stability` without the Module. `adata` is not changed.",
@@ -41,7 +44,8 @@ def save(
     adata: AnnData,
     folder: str | os.PathLike[str],
     *,
-    key: str = "cepip",
+    key: str | Sequence[str] = "cepip",
+    source: str | None = None,
     subset: object | None = None,
     checks: bool = True,
     figures: bool = True,
@@ -68,15 +72,17 @@ def save(
     replaces = last_save(folder)
     check_number("dpi", dpi, 20, 1200)
     notes: list[str] = []
-    first = find_results(adata, [key])[0]
+    keys = as_names(key, "key")
+    results = find_results(adata, keys)
+    source = adata.filename.name if source is None and adata.filename else source
     if subset is not None:
-        first.pick(subset)
-    if checks and first.kind == "fit" and not _why_outdated(first):
+        next((stored for stored in results if str(subset) in stored.subsets), results[0]).pick(subset)
+    if to_check := [stored.key for stored in results if checks and stored.kind == "fit" and not _why_outdated(stored)]:
         adata = detached(adata)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them
-            notes = run_cheap_checks(adata, key, n_jobs)
-    return save_with(adata, folder, keys=[key], subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces)
+            notes = [note for name in to_check for note in run_cheap_checks(adata, name, n_jobs)]
+    return save_with(adata, folder, keys=keys, source=source, subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces)
 
 
 def save_with(
@@ -97,10 +103,7 @@ def save_with(
     `keys` are the analyses, if there are any, and `source` names the data.
     `replaces` is the folder's `last_save` from before the analysis.
     """
-    results = {
-        stored: [str(subset)] if str(subset) in stored.subsets and subset is not None else stored.subsets
-        for stored in find_results(adata, keys)
-    }
+    results = find_results(adata, keys)
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     outdated = {stored.key: reason for stored in results if (reason := _why_outdated(stored))}
     settings = {
@@ -109,20 +112,20 @@ def save_with(
         "other_cells": outdated,
         "versions": versions,
     }
+    parts = [
+        Part(stored, level, outdated.get(stored.key, ""))
+        for stored in results
+        for level in ([str(subset)] if subset is not None and str(subset) in stored.subsets else stored.subsets)
+    ]
+    outline = Outline.of(parts, source)
     with _naming_the_cause(folder), staged(folder, settings, replaces) as scratch:
-        write_tables(_tables(results, outdated), scratch)
-        plots = [
-            (stored, plot)
-            for stored, subsets in results.items()
-            if stored.key not in outdated  # a figure would mix the old result with the new cells
-            for level in subsets
-            for plot in sorted(plots_of(stored, level), key=lambda plot: plot.number)
-        ]
-        drawn = _draw(plots if figures else [], results, scratch, dpi)
+        write_tables(all_tables(results, outdated, outline), scratch)
+        plots = [plot for part in parts if figures for plot in sorted(plots_of(part), key=lambda plot: plot.number)]
+        pictures = save_figures(plots, scratch, dpi)
 
         def write_report(notes: list[str]) -> None:
             earlier = [name for name in left_over(folder, scratch) if name != REPORT]
-            page = render(results, drawn, notes=notes, outdated=outdated, left_over=earlier, version=versions["cepip"])
+            page = render(outline, pictures, notes=list(dict.fromkeys(notes)), left_over=earlier, version=versions["cepip"])
             (scratch / REPORT).write_text(page, "utf-8")
 
         _write_with_extras(write_report, notes or [], extra_files or {}, scratch)
@@ -174,39 +177,3 @@ def _why_outdated(stored: Stored) -> str | None:
     except InputError as error:
         return f"The cells have changed since {stored.key!r} was computed. {error}"
     return None
-
-
-def _tables(results: Iterable[Stored], outdated: Mapping[str, str]) -> dict[str, pd.DataFrame]:
-    """Return the tables by name, led by a list of those that were computed on other cells, if there are any."""
-    names, tables, marked = Names(200), {}, []
-    for stored in results:
-        try:
-            for label, table in tables_of(stored):
-                tables[name := names(label)] = table
-                if stored.key in outdated:
-                    marked.append((stored.key, name, outdated[stored.key]))
-        except InputError as error:
-            if stored.key not in outdated:
-                raise
-            marked.append((stored.key, "", f"Further tables are left out. {error}"))
-    if not marked:
-        return tables
-    return {names("other_cells"): pd.DataFrame(marked, columns=["result", "table", "warning"])} | tables
-
-
-def _draw(
-    plots: list[tuple[Stored, Plot]], results: Mapping[Stored, list[str]], folder: Path, dpi: float
-) -> dict[str, list[tuple[Plot, Path]]]:
-    drawn: dict[str, list[tuple[Plot, Path]]] = {stored.key: [] for stored in results}
-    names = Names(60)
-    for stored, plot in progress(plots, "Figures", len(plots)):
-        stem = names(f"{plot.number}_{plot.label}" + f"_{plot.subset}" * stored.is_split)
-        with plt.ioff():
-            figure = plot.draw().figure
-        try:
-            for ending in ("png", "pdf"):
-                figure.savefig(folder / f"{stem}.{ending}", dpi=dpi)
-        finally:
-            plt.close(figure)
-        drawn[stored.key].append((plot, folder / f"{stem}.png"))
-    return drawn

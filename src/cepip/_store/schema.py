@@ -20,6 +20,9 @@ DEFAULT_KEYS: dict[Kind, str] = {
     "diff_cscore": "diff_cscore",
 }
 
+NORMALISED_LAYER = "cepip_log"
+"""Where the command line puts the values that it has normalised."""
+
 Slot = Literal["obs", "cells", "summary", "model", "tables"]
 
 

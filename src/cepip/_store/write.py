@@ -180,7 +180,8 @@ def detached(adata: AnnData) -> AnnData:
     """Return an object that shares the matrices, and can be written to without changing the original."""
     raw = None if adata.raw is None else {"X": adata.raw.X, "var": adata.raw.var}
     layers = {name: layer for name, layer in adata.layers.items() if name is not None}
-    obsm = {key: in_memory(adata.obsm[key]) for key in result_keys(adata, "fit") if key in adata.obsm}
+    ours = [*result_keys(adata, "fit"), *result_keys(adata, "programs")]
+    obsm = {key: in_memory(values) if key in ours else values for key, values in adata.obsm.items()}
     obs, var = in_memory(adata.obs).copy(), in_memory(adata.var).copy()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*names are not unique")

@@ -21,18 +21,20 @@ Finding = Literal[
     "not shuffled",
 ]
 
+Grade = Literal["Passed the checks", "Passed, with cautions", "Not established", "Not checked", "Not analysed"]
+
 FINDINGS: dict[Finding | None, str] = {
-    "real": "The relation is stronger than with matched genes, and remains after adjusting for depth. Choosing the "
-    "best genes by chance would not give it.",
+    "real": "The relation is stronger than with matched genes, remains after adjusting for depth, and is more than "
+    "picking the best of many genes would give by chance.",
     "depth": "Little of the relation is left after adjusting for depth.",
     "like matched genes": "The relation is no stronger than with matched genes.",
-    "like chosen genes": "The relation beats matched genes, but choosing the best genes by chance would give as much. "
-    "It is credible only if the partners were chosen on other data.",
+    "like chosen genes": "The relation beats matched genes, but picking the best of many genes could give as much by "
+    "chance. It is credible only if the partners were chosen on other data.",
     "too weak": "The relation is too slight to count as real.",
     "not adjusted": "The relation could not be adjusted for depth.",
     "not compared": "The relation remains after adjusting for depth, but could not be compared with other genes.",
-    "not shuffled": "The relation beats matched genes and depth, but has not been checked against choosing the best "
-    "genes by chance. Run the controls again.",
+    "not shuffled": "The relation beats matched genes and depth, but has not been checked against picking the best of "
+    "many genes. Run the controls again.",
     None: "The relation has not been checked against chance, matched genes or depth.",
 }
 
@@ -58,20 +60,39 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
     """Put together what the steps so far have found. `summary` holds a subset's values that are known."""
     if "de" not in summary:
         return f"Not analysed: {summary['status']}"
-    is_projected = "reference_de" in summary
-    said = [_replication(summary) if is_projected else FINDINGS[summary.get("controls_finding")]]
+    first = _replication(summary) if "reference_de" in summary else FINDINGS[summary.get("controls_finding")]
+    said = [first, *_cautions(goi, summary)]
+    if summary["status"] != OK.message and "ip_x" in summary:
+        said.append("The run stopped early.")
+    return " ".join(said)
+
+
+def grade(summary: Mapping[str, Any]) -> Grade:
+    """Put the verdict into a few words."""
+    if "de" not in summary:
+        return "Not analysed"
+    passes, finding = summary.get("replicates"), summary.get("controls_finding")
+    if finding not in {None, "not adjusted", "not compared", "not shuffled"}:
+        passes = finding == "real"
+    if not passes:
+        return "Not checked" if passes is None else "Not established"
+    return "Passed, with cautions" if _cautions("", summary) else "Passed the checks"
+
+
+def _cautions(goi: str, summary: Mapping[str, Any]) -> list[str]:
+    is_projected, said = "reference_de" in summary, []
     if summary.get("controls_real") and summary.get("controls_effect", 0) < 0:
         said.append("But it runs against the direction that was analysed, and the states are defined only along that.")
     de, adjusted = max(summary["de"], 0), max(summary.get("controls_de_depth_adjusted", summary["de"]), 0)
     if is_projected and de < _WEAK:
         said.append(
-            f"The reference's curve explains {_percent(de)} of the variation in the partners here, and "
-            f"{_percent(summary['reference_de'])} in its own cells."
+            f"The reference's curve explains {percent(de)} of the variation in the partners here, and "
+            f"{percent(summary['reference_de'])} in its own cells."
         )
     elif min(de, adjusted) < _WEAK:
-        rest = f", and {_percent(adjusted)} after adjusting for depth" * (_percent(adjusted) != _percent(de))
+        rest = f", and {percent(adjusted)} after adjusting for depth" * (percent(adjusted) != percent(de))
         said.append(
-            f"It is weak: over all cells, {goi} explains {_percent(de)} of the variation in its partners{rest}."
+            f"It is weak: over all cells, {goi} explains {percent(de)} of the variation in its partners{rest}."
         )
     grouping = "replication_grouping" if is_projected else "controls_grouping"
     if summary.get(f"{grouping}_share", 0) >= MOSTLY:
@@ -89,9 +110,9 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
             f"The inflection point is loose: its bootstrap interval holds {summary['ip_boot_cell_share']:.0%} of the "
             f"cells with any {goi}."
         )
-    if summary["status"] != OK.message:
-        said.append("The run stopped early." if "ip_x" in summary else "There is no inflection point.")
-    return " ".join(said)
+    if summary["status"] != OK.message and "ip_x" not in summary:
+        said.append("There is no inflection point, so the cells are not split into states.")
+    return said
 
 
 def _replication(summary: Mapping[str, Any]) -> str:
@@ -105,5 +126,6 @@ def _replication(summary: Mapping[str, Any]) -> str:
     return f"The relation replicates across these donors, at equal depth ({size})."
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
+    """Write a share that is explained."""
     return f"{share:.0%}" if share >= 0.01 else "under 1%"

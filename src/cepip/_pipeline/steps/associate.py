@@ -68,7 +68,8 @@ class AssociateStep(Step):
     """`tl.associate`."""
 
     name, writes, needs, getters = "associate", Associations, (DonorSharesStep,), ("associate",)
-    figures = (Figure(23, "associate", "Donor outcomes against the share."),)
+    section, title = "conditions", "The test of the donors' outcomes"
+    figures = (Figure(23, "associate", "The donors' outcomes against their share of cells. A point is a donor."),)
 
     outcomes: Sequence[str]
     covariates: Sequence[str] = ()

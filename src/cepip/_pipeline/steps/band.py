@@ -65,6 +65,7 @@ class BandStep(Step):
     """`tl.band`."""
 
     name, writes, needs, is_method = "band", Band, (InflectionStep, SkcsStep), True
+    title = "The band around the core"
     figures = (
         Figure(16, "copula", "The cells by rank, with the band around the core."),
         Figure(17, "band", "How the band is built, and which cells it gains and loses."),

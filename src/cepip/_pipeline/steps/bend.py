@@ -37,7 +37,8 @@ class BendStep(Step):
 
     name, writes, needs, getters = "bend", Bend, (FitStep,), ("bend",)
     refits = True
-    figures = (Figure(26, "bend", "Whether the slope changes, and where. That need not be at the IP."),)
+    section, title = "checks", "The test for a bend"
+    figures = (Figure(26, "bend", "Whether the slope changes, and where. That need not be at the threshold."),)
 
     seed: int
     n_resamples: int = 1999

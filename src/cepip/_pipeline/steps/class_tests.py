@@ -10,7 +10,7 @@ from ..._core.limits import check_count
 from ..._core.ranks.dependence import TestResult, distance_correlation, hoeffding, jonckheere_terpstra
 from ..._core.tables import Table, stack
 from ..._store.schema import Result, stored_in
-from ..step import Run, Step
+from ..step import Run, Shown, Step
 from .band import Band
 from .cmrf import CmrfStep, Module
 
@@ -27,6 +27,14 @@ class ClassTestsStep(Step):
     """`tl.class_tests`."""
 
     name, writes, needs, getters = "class_tests", ClassTests, (CmrfStep,), ("class_tests",)
+    title = "The testing of the classes"
+    shown = (
+        Shown(
+            "class_tests",
+            "Tests of the classes. Those were cut from the same values, so the tests describe and do not confirm them.",
+            {"test": "Test", "n_cells": "Cells", "statistic": "Statistic", "pval": "p", "status": "Status"},
+        ),
+    )
 
     seed: int
     jt_permutations: int = 10_000

@@ -59,6 +59,11 @@ class CmrfStep(GateSettings, Step):
     """`tl.cmrf`."""
 
     name, writes, needs, is_method, getters = "cmrf", Module, (BandStep,), True, ("gate",)
+    title = "The choice of the Module"
+    methods = (
+        "It was refined into the Module by CMRF (κ = {kappa:g}, bandwidth {bw:g}, coverage {coverage:g}; {repeats} "
+        "repeats of {folds}-fold cross-validation)."
+    )
     figures = (
         Figure(18, "rskfcv", "The cross-validation that decides which candidates join the Module."),
         Figure(19, "module", "The final classes."),

@@ -93,6 +93,7 @@ class CompareStep(Step):
 
     name, writes, needs, getters = "compare", Comparisons, (FitStep,), ("compare",)
     follows = (InflectionStep,)
+    section, title = "conditions", "The comparison of conditions"
     figures = (Figure(24, "compare", "Each donor's values by the first variable that was compared."),)
 
     variables: Sequence[str]

@@ -74,7 +74,8 @@ class ControlsStep(ControlSettings, Step):
 
     name, writes, needs, getters = "controls", Controls, (FitStep,), ("controls",)
     refits = True
-    figures = (Figure(25, "controls", "The real relation against those with genes that are merely as abundant."),)
+    section, title = "checks", "The comparison with other genes"
+    figures = (Figure(25, "controls", "How much is explained of the partners, and of sets of matched genes."),)
 
     seed: int
     depth_key: str | None = None

@@ -59,6 +59,7 @@ class DegStep(DegSettings, Step):
 
     name, writes, needs, getters = "deg", Genes, (InflectionStep,), ("deg_contrasts", "deg")
     follows = (BandStep, CmrfStep)
+    section, title = "genes", "The search for genes that differ"
     figures = (
         Figure(22, "deg", "The genes that differ between two groups. The GOI and its partners do so by construction."),
     )

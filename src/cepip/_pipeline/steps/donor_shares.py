@@ -37,6 +37,7 @@ class DonorSharesStep(Step):
 
     name, writes, needs, getters = "donor_shares", Shares, (InflectionStep,), ("donor_shares",)
     follows = (BandStep, CmrfStep)
+    section, title = "conditions", "The count of each donor's cells"
     figures = (Figure(21, "donor", "Each donor's share of Module cells in the high state."),)
 
     n_total: DonorTotals = unstored()

@@ -69,7 +69,8 @@ class Fit(Result):
         known = {name: value for name in about.places() if (value := getattr(about, name)) is not None}
         return replace(self, warnings=about.warnings + self.warnings, **known)
 
-    def _adjustment(self) -> str:
+    def adjustment(self) -> str:
+        """Say how any covariates were read."""
         terms = self.covariate_model or {"column": [], "level": []}
         readings = {
             f"{column} (as {'categories' if isinstance(level, str) else 'a number, by a straight line'})": None
@@ -85,7 +86,7 @@ class Fit(Result):
         donors = f" from {self.n_donors:.0f} donors" if self.n_donors else ""
         return (
             f"In {self.n_cells:,.0f} cells{donors}, {goi} explains {self.de:.0%} of the variation in "
-            f"{'the mean of ' * (len(partners) > 1)}{names}.{self._adjustment()}"
+            f"{'the mean of ' * (len(partners) > 1)}{names}.{self.adjustment()}"
         )
 
 
@@ -94,10 +95,11 @@ class FitStep(Smoothing, Step):
     """`tl.fit`."""
 
     name, writes, is_method, getters = "fit", Fit, True, ("prss",)
+    section, title = "relation", "The fit"
     figures = (
-        Figure(10, "overview", "The whole method, from the curve to the final Module."),
-        Figure(12, "prss", "The choice of the curve's flexibility."),
-        Figure(13, "fit", "The partners' mean against the GOI. TREP cells are those that the curve explains best."),
+        Figure(10, "overview", "The whole method, from the curve to the final Module.", section="diagnostics"),
+        Figure(12, "prss", "The choice of the curve's flexibility.", section="diagnostics"),
+        Figure(13, "fit", "The partners' mean against the gene of interest in every cell, and the curve through them."),
     )
 
     def __call__(self, run: Run, n_threads: int) -> Fit:

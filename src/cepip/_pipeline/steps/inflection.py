@@ -85,7 +85,10 @@ class InflectionStep(Step):
     """`tl.inflection_point`."""
 
     name, writes, needs, is_method = "inflection_point", Inflection, (FitStep,), True
-    figures = (Figure(14, "residual", "The IP is where the best-explained cells' residuals turn positive.", True),)
+    section, title = "states", "The split into states"
+    figures = (
+        Figure(14, "residual", "The IP is where the TREP cells' residuals turn positive.", True, "diagnostics"),
+    )
 
     ip_k: BasisSize = "prss"
     ip_axis: Axis = "y"

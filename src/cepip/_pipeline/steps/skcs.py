@@ -58,6 +58,8 @@ class SkcsStep(Step):
     """`tl.skcs`."""
 
     name, writes, needs, is_method = "skcs", Core, (FitStep,), True
+    title = "The choice of the core"
+    methods = "A core of concordant cells was selected by SKCS (Wong 2026b; S > {s_min:g}, K > {k_min:g})."
     figures = (
         Figure(15, "pitcher", "Each cell's share in the two rank correlations. The core passes both gates.", True),
     )

@@ -27,6 +27,9 @@ from .skcs import SkcsStep
 if TYPE_CHECKING:
     from ..analysis import Analysis
 
+STABLE_SHARE = 0.9
+"""Of the resamples, those that should have an IP."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stability(Result):
@@ -63,7 +66,8 @@ class StabilityStep(Step):
     name, writes, needs, getters = "stability", Stability, (InflectionStep,), ("stability",)
     refits = True
     follows = (BandStep, CmrfStep)
-    figures = (Figure(24, "stability", "How the result moves when donors, or cells, are drawn again."),)
+    section, title = "checks", "The resampling"
+    figures = (Figure(24, "stability", "How the result moves from resample to resample.", section="diagnostics"),)
 
     seed: int
     n_resamples: int = 200
@@ -125,7 +129,7 @@ class StabilityStep(Step):
             iprs_boot_high=iprs[1],
             ip_boot_cell_share=float(cell_share),
             resamples={"resample": np.arange(self.n_resamples), **table},
-            warnings=(CepipWarning(f"Only {share:.0%} of the resamples have an IP."),) if share < 0.9 else (),
+            warnings=(CepipWarning(f"Only {share:.0%} of the resamples have an IP."),) if share < STABLE_SHARE else (),
         )
 
     def _resample(

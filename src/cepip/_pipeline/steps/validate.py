@@ -40,6 +40,7 @@ class ValidateStep(Step):
     """`tl.validate`."""
 
     name, writes, needs, is_method, getters = "validate", Validation, (CmrfStep,), True, ("validation",)
+    title = "The refit on the Module"
     figures = (Figure(20, "validate", "A refit on the Module, and how many labels it changes."),)
 
     def __call__(self, run: Run, n_threads: int) -> Validation:

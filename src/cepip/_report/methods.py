@@ -1,0 +1,46 @@
+"""What the methods paragraph cites, and the phrases that its sentences share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._store.schema import NORMALISED_LAYER
+from .part import Part
+from .text import series
+
+
+class Reference(NamedTuple):
+    """A paper, which is listed if the paragraph has its tag."""
+
+    tag: str
+    text: str
+
+
+CEP_IP = Reference(
+    "Wong 2026a",
+    "Wong KK. CEP-IP: An explainable framework for cell subpopulation identification in single-cell transcriptomics. "
+    "Computer Methods and Programs in Biomedicine 282, 109372 (2026). doi:10.1016/j.cmpb.2026.109372",
+)
+CMRF = Reference(
+    "Wong 2026b",
+    "Wong KK. CEP-IP with CMRF in SEA-AD Microglia: A Mitochondrial Co-expression Module Linked to Cognition. "
+    "bioRxiv (2026). doi:10.64898/2026.10.22.761284",
+)
+CS_CORE = Reference("Su et al. 2023", "Su et al. Nature Communications 14, 4846 (2023).")
+SMYTH = Reference("Smyth 2004", "Smyth. Statistical Applications in Genetics and Molecular Biology 3, article 3 (2004).")
+
+
+def cited_in(paragraph: str) -> list[Reference]:
+    """Return the papers that a paragraph cites."""
+    return [paper for paper in (CEP_IP, CMRF, CS_CORE, SMYTH) if paper.tag in paragraph]
+
+
+def adjusted_for(names: Sequence[str]) -> str:
+    """Add any covariates to a sentence."""
+    return f", adjusting for {series(names)}" * bool(names)
+
+
+def values_read(part: Part) -> str:
+    """Say how the values were normalised, where cepip did it. Otherwise only the user knows."""
+    if part.params.get("layer") == NORMALISED_LAYER:
+        return "Counts were scaled to 10,000 per cell and log-transformed after adding 1."
+    return "Expression values were used as supplied."
