@@ -26,7 +26,9 @@ CMRF = Reference(
     "bioRxiv (2026). doi:10.64898/2026.10.22.761284",
 )
 CS_CORE = Reference("Su et al. 2023", "Su et al. Nature Communications 14, 4846 (2023).")
-SMYTH = Reference("Smyth 2004", "Smyth. Statistical Applications in Genetics and Molecular Biology 3, article 3 (2004).")
+SMYTH = Reference(
+    "Smyth 2004", "Smyth. Statistical Applications in Genetics and Molecular Biology 3, article 3 (2004)."
+)
 
 
 def cited_in(paragraph: str) -> list[Reference]:

@@ -173,7 +173,9 @@ class Outline:
 
 
 # The Module is defined before the steps that use it.
-_METHODS_ORDER: list[Section] = list(dict.fromkeys(["programs", "screen", "relation", "states", "diagnostics", *SECTIONS]))
+_METHODS_ORDER: list[Section] = list(
+    dict.fromkeys(["programs", "screen", "relation", "states", "diagnostics", *SECTIONS])
+)
 
 
 def _name(part: Part, census: Census, groupby: str | None) -> str:

@@ -35,8 +35,9 @@ def passages(part: Part) -> Iterator[Passage]:
     if part.stored.kind == "fit" and "fit" in part.stops:
         yield Passage("relation", trust=[part.summary["verdict"]])
         return
+    order = [*(name for name, step in STEPS.items() if step.is_method), *WRITERS, *STEPS]
     warnings, said = part.table("warnings"), set()
-    for step in (name for name in part.stored.steps if name in STEPS or name in _OTHERS):
+    for step in sorted(part.stored.steps, key=order.index):
         section = section_of(step)
         if step not in part.stops:
             yield WRITERS[step](part) if step in WRITERS else _as_declared(part, STEPS[step])

@@ -82,7 +82,9 @@ def save(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them
             notes = [note for name in to_check for note in run_cheap_checks(adata, name, n_jobs)]
-    return save_with(adata, folder, keys=keys, source=source, subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces)
+    return save_with(
+        adata, folder, keys=keys, source=source, subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces
+    )
 
 
 def save_with(
@@ -125,7 +127,9 @@ def save_with(
 
         def write_report(notes: list[str]) -> None:
             earlier = [name for name in left_over(folder, scratch) if name != REPORT]
-            page = render(outline, pictures, notes=list(dict.fromkeys(notes)), left_over=earlier, version=versions["cepip"])
+            page = render(
+                outline, pictures, notes=list(dict.fromkeys(notes)), left_over=earlier, version=versions["cepip"]
+            )
             (scratch / REPORT).write_text(page, "utf-8")
 
         _write_with_extras(write_report, notes or [], extra_files or {}, scratch)

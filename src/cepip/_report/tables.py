@@ -80,5 +80,3 @@ def _tables_of(stored: Stored) -> Iterator[tuple[str, pd.DataFrame]]:
         yield f"{prefix}pairs", get.cscore_pairs(adata, key=key)
     for name in (name for step in stored.steps if step in STEPS for name in STEPS[step].getters):
         yield prefix + name, getattr(get, name)(adata, key=key)
-
-

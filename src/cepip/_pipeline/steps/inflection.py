@@ -86,9 +86,7 @@ class InflectionStep(Step):
 
     name, writes, needs, is_method = "inflection_point", Inflection, (FitStep,), True
     section, title = "states", "The split into states"
-    figures = (
-        Figure(14, "residual", "The IP is where the TREP cells' residuals turn positive.", True, "diagnostics"),
-    )
+    figures = (Figure(14, "residual", "The IP is where the TREP cells' residuals turn positive.", True, "diagnostics"),)
 
     ip_k: BasisSize = "prss"
     ip_axis: Axis = "y"

@@ -55,8 +55,8 @@ def controls(part: Part) -> Passage:
 
     if (share := found.get("controls_grouping_share")) is not None:
         evidence = (
-            f"Of the donors and the cells' labels, {found['controls_grouping']} explains most of the partners' "
-            f"variation: {percent(share)}. From {MOSTLY:.0%}, the states may only tell its groups apart."
+            f"The label that the partners follow most is {found['controls_grouping']}, which explains "
+            f"{percent(share)} of their variation. From {MOSTLY:.0%} up, the states may only tell its groups apart."
         )
         rows.append(["Is it more than a mixture of known groups?", "Doubtful" if share >= MOSTLY else "Yes", evidence])
     for row in records(sets[sets["kind"] == "named"].dropna(subset="de")):
@@ -82,7 +82,8 @@ def stability(part: Part) -> Passage:
         answer = "Only loosely"
     else:
         answer = "Yes"
-    method = f"Intervals of the share explained and the threshold are from {settings['n_resamples']} bootstrap resamples of {unit}s."
+    method = f"Intervals of the share explained and of the threshold are from {settings['n_resamples']} bootstrap "
+    method += f"resamples of {unit}s."
     return _passage([[f"Does the threshold stay put with other {unit}s?", answer, evidence]], method)
 
 

@@ -36,7 +36,7 @@ def cscore(part: Part) -> Passage:
         best = series(f"{_pair(row)} ({number(row['est'], '+.2f')})" for row in records(clear.head(_MAX_SAID)))
         finding += f", {(clear['est'] < 0).sum():,} of them negatively. The clearest: {best}"
     table = Table(
-        f"The pairs, clearest first. A correlation of ±1 may have been cut back to it.{first_of(_MAX_ROWS, len(pairs))}",
+        f"Correlations by CS-CORE, which stop at ±1, with the clearest first.{first_of(_MAX_ROWS, len(pairs))}",
         ["Genes", "Correlation", "FDR"],
         [[_pair(row), number(row["est"], "+.2f"), p_value(row["pval_adj"])] for row in records(pairs.head(_MAX_ROWS))],
     )
@@ -60,7 +60,7 @@ def diff_cscore(part: Part) -> Passage:
     clear, design = pairs[pairs["pval_adj"] < FDR], count(found["n_cells"], "cell")
     if "n_donors_first" in found:
         design += f"; donors: {found['n_donors_second']:.0f} {second} and {found['n_donors_first']:.0f} {first}"
-        design += f", {found['n_donors_both']:.0f} of them paired" * bool(found["n_donors_both"])
+        design += f", with {found['n_donors_both']:.0f} on both sides" * bool(found["n_donors_both"])
 
     def change(row: dict[str, Any]) -> str:
         return estimate(row["delta"], row.get("ci_low", np.nan), row.get("ci_high", np.nan))
@@ -95,7 +95,11 @@ def diff_cscore(part: Part) -> Passage:
     trust = "Differences in correlation were tested with donors as the replicates."
     if n_permutations:
         trust += f" With {n_permutations:,} permutations, no p can be below {2 / (n_permutations + 1):.2g}."
-    test = f"{n_permutations:,} permutations of the donors' labels" if n_permutations else "a leave-one-donor-out jackknife"
+    test = (
+        f"{n_permutations:,} permutations of the donors' labels"
+        if n_permutations
+        else "a leave-one-donor-out jackknife"
+    )
     method = (
         f"CS-CORE correlations ({CS_CORE.tag}) were compared between {second} and {first} by {test}, with "
         "Benjamini–Hochberg correction."

@@ -7,7 +7,22 @@ import pandas as pd
 
 from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records
-from ..text import FDR, TOP, Aside, Block, Passage, Table, count, estimate, first_of, number, p_value, sentence, series, stated
+from ..text import (
+    FDR,
+    TOP,
+    Aside,
+    Block,
+    Passage,
+    Table,
+    count,
+    estimate,
+    first_of,
+    number,
+    p_value,
+    sentence,
+    series,
+    stated,
+)
 from .relation import group_name
 
 Row = dict[str, Any]
@@ -16,7 +31,7 @@ Row = dict[str, Any]
 _TRAITS = {
     "share": ("share of cells in the high state", "percentage points", ".1f"),
     "level": ("mean expression", "log units", ".2f"),
-    "coupling": ("coupling", "in correlation", ".2f"),
+    "coupling": ("coupling", "", ".2f"),
 }
 _MAX_SAID = 3
 _MAX_ROWS = 2 * TOP
@@ -58,22 +73,22 @@ def _measure(part: Part, row: Row) -> str:
     name = _TRAITS[row["trait"]][0]
     if "program" in row:
         return f"{row['program']} program's {name}"
-    return {"level": f"partners' {name}", "coupling": f"coupling of {part.goi} and its partners"}.get(row["trait"], name)
+    return {"level": f"partners' {name}", "coupling": f"coupling of {part.goi} and its partners"}.get(
+        row["trait"], name
+    )
 
 
 def _spec(row: Row) -> str:
     return _TRAITS[row["trait"]][2] if row["level"] else ".2g"  # a slope has the scale of its variable
 
 
-def _against(row: Row) -> str:
-    return f"in {row['level']} against {row['reference']}" if row["level"] else f"per unit of {row['variable']}"
-
-
 def _difference(part: Part, row: Row) -> str:
-    value, low, high = (number(row[name], f"+{_spec(row)}") for name in ("estimate", "ci_low", "ci_high"))
+    size = f"{number(abs(row['estimate']), _spec(row))} {_TRAITS[row['trait']][1]}".strip()
+    where = f"in {row['level']} than in {row['reference']}" if row["level"] else f"for each unit of {row['variable']}"
+    low, high = (number(row[name], f"+{_spec(row)}") for name in ("ci_low", "ci_high"))
     return (
-        f"the {_measure(part, row)} is {value} {_TRAITS[row['trait']][1]} {_against(row)} (95% interval {low} to "
-        f"{high}; {stated('FDR', row['pval_adj'])})"
+        f"the {_measure(part, row)} is {size} {'higher' if row['estimate'] > 0 else 'lower'} {where} (95% interval "
+        f"{low} to {high}; {stated('FDR', row['pval_adj'])})"
     )
 
 
@@ -83,33 +98,41 @@ def _design(rows: pd.DataFrame, samples: pd.DataFrame) -> str:
     sizes = samples.groupby("level", sort=False)["donor"].nunique()
     paired = rows["n_paired"].max()
     donors = series((f"{size} {level}" for level, size in sizes.items()), 4)
-    return f"donors: {donors}" + f", {paired} of them paired" * bool(paired)
+    return f"donors: {donors}" + f", with {paired} on both sides" * bool(paired)
 
 
 def _sum_up(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> tuple[str, str]:
-    variable, tested = rows["variable"].iloc[0], rows.dropna(subset="pval")
-    subject = "The programs" if "program" in rows else "The cells"
+    """Return the finding for one variable, in full and in brief."""
+    variable, tested, are_programs = rows["variable"].iloc[0], rows.dropna(subset="pval"), "program" in rows
     if tested.empty:
-        text = f"{subject} could not be compared by {variable}"
+        text = f"The {'programs' if are_programs else 'cells'} could not be compared by {variable}"
         return f"{text}: {sentence(rows['status'].iloc[0])}", f"{text}."
     clear = tested[tested["pval_adj"] < FDR].sort_values("pval", kind="stable")
     depth = "at equal depth" if tested["depth_adjusted"].any() else "not adjusted for depth"
     about = f"{variable} ({_design(tested, samples)}; {depth})"
-    if clear.empty:
-        nearest = tested.nsmallest(1, "pval") if "program" in rows or len(tested) > _MAX_SAID else tested
-        said = "; ".join(_difference(part, row) for row in records(nearest))
-        among = f" in any of {count(tested['program'].nunique(), 'program')}" if "program" in rows else ""
-        text = f"No clear difference by {about}{among}, which does not rule one out. "
-        text += f"{'Nearest to one' if len(nearest) < len(tested) else 'As estimated'}, {said}."
-        brief = f"No clear difference by {variable}{among}."
+
+    def measures(chosen: pd.DataFrame) -> str:
+        return series(dict.fromkeys(f"the {_measure(part, row)}" for row in records(chosen)), _MAX_SAID)
+
+    if clear.empty and are_programs:
+        text, brief = f"No program differs clearly by {about}", f"No program differs clearly by {variable}."
+        text += (
+            f", which does not rule it out. The nearest: {_difference(part, records(tested.nsmallest(1, 'pval'))[0])}."
+        )
+    elif clear.empty:
+        text, brief = f"There is no clear difference by {about}", f"No clear difference by {variable}."
+        text += f" in {measures(tested)}. That does not rule one out: by the best estimate, "
+        text += f"{_difference(part, records(tested)[0])}."
     else:
-        said = "; ".join(_difference(part, row) for row in records(clear.head(_MAX_SAID)))
-        text = f"By {about}, {len(clear)} of {count(len(tested), 'comparison')} {'is' if len(clear) == 1 else 'are'} "
-        text += f"clear{', led by these' * (len(clear) > _MAX_SAID)}: {said}."
+        text = f"There is a clear difference by {about}: "
+        text += f"{'; '.join(_difference(part, row) for row in records(clear.head(_MAX_SAID)))}."
+        if len(clear) < len(tested) <= _MAX_SAID and tested["level"].nunique() == 1:
+            text += f" It is not clear for {measures(tested.drop(index=clear.index))}."
+        elif len(clear) < len(tested) or len(clear) > _MAX_SAID:
+            text += f" In all, {len(clear)} of {count(len(tested), 'comparison')} are clear."
         brief = f"By {variable}, {_difference(part, records(clear)[0])}."
-    if (lost := tested["depth_adjusted"] & (tested["pval"] >= FDR) & (tested["pval_unadjusted"] < FDR / len(tested))).any():
-        names = series(dict.fromkeys(_measure(part, row) for row in records(tested[lost])), 2)
-        text += f" A difference in the {names} shows only without the adjustment, and cannot be told from one in depth."
+    if (lost := tested[(tested["pval"] >= FDR) & (tested["pval_unadjusted"] < FDR / len(tested))]).size:
+        text += f" A difference in {measures(lost)} shows without the adjustment, but cannot be told from one in depth."
     return text, brief
 
 
@@ -120,13 +143,13 @@ def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table
         rows = rows.sort_values("pval", kind="stable")
 
     def means(row: Row) -> str:
-        own = samples[samples["trait"] == row["trait"]]
+        own = samples[samples["trait"] == row["trait"]].dropna(subset="value")
         own = own[own["program"] == row["program"]] if "program" in row else own
-        unit = "%" * (row["trait"] == "share")
-        # A small sample's coupling is far too noisy for a plain mean.
-        sides = (own[own["level"] == row[side]].dropna(subset="value") for side in ("level", "reference"))
-        values = (np.average(side["value"], weights=side["n_cells"]) for side in sides)
-        return " against ".join(number(value, _spec(row)) + unit for value in values)
+        sides = (own[own["level"] == row[side]] for side in ("level", "reference"))
+        values = [np.average(side["value"], weights=side["n_cells"]) for side in sides]
+        if row["trait"] == "coupling" and np.abs(values).max() > 1:  # by noise, and then no correlation to show
+            return ""
+        return " against ".join(number(value, _spec(row)) + "%" * (row["trait"] == "share") for value in values)
 
     def cells(row: Row) -> list[str]:
         measure = _measure(part, row)
@@ -139,22 +162,26 @@ def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table
         return [
             name,
             *([means(row)] if has_levels else []),
-            f"{estimate(row['estimate'], row['ci_low'], row['ci_high'], spec)} {_TRAITS[row['trait']][1]}",
+            f"{estimate(row['estimate'], row['ci_low'], row['ci_high'], spec)} {_TRAITS[row['trait']][1]}".strip(),
             p_value(row["pval_adj"]),
             *[raw * bool(row["depth_adjusted"])] * has_depth,
             "Not clear" if row["pval_adj"] >= FDR else "Higher" if row["estimate"] > 0 else "Lower",
         ]
 
     levels = rows[rows["level"] != ""]
-    what = f"{series(levels['level'].unique(), 4)} against {levels['reference'].iloc[0]}" if has_levels else "per unit"
+    what = (
+        f"{series(levels['level'].unique(), 4)} against {levels['reference'].iloc[0]}"
+        if has_levels
+        else "per unit of it"
+    )
     return Table(
         f"{'Programs' if 'program' in rows else 'Differences'} by {variable}: {what}.{first_of(_MAX_ROWS, len(rows))}",
         [
             "Measure",
-            *["Over all cells"] * has_levels,
+            *["Unadjusted means"] * has_levels,
             f"{'Difference' if has_levels else 'Slope'} (95% interval)",
             "FDR",
-            *["Without adjusting for depth"] * has_depth,
+            *["Difference without depth in the model"] * has_depth,
             "Reading",
         ],
         [cells(row) for row in records(rows.head(_MAX_ROWS))],

@@ -34,7 +34,9 @@ def deg(part: Part) -> Passage:
     finding = f"In {contrast_name(part, main['contrast'])} ({about}), and apart from {part.goi} and its partners, "
     if own.empty:
         why = "That does not show that none differs" if main["code"] == OK.code else "The test is inconclusive"
-        finding += f"no gene differs clearly. {why}{sentence(': ' + main['status']) if main['code'] != OK.code else '.'}"
+        finding += (
+            f"no gene differs clearly. {why}{sentence(': ' + main['status']) if main['code'] != OK.code else '.'}"
+        )
     else:
         finding += " and ".join(_count_side(side, rows) for side, rows in sides.items()) + "."
     details: list[Block] = [_top_genes(part, main["contrast"], side, rows) for side, rows in sides.items() if len(rows)]
@@ -61,7 +63,8 @@ def _count_side(side: str, rows: pd.DataFrame) -> str:
         return f"none is clearly {side}"
     first, *others = records(rows.head(_MAX_SAID))
     names = series([f"{first['gene']} at {_fold(first['log2fc'])}", *(row["gene"] for row in others)])
-    return f"{count(len(rows), 'gene')} {'is' if len(rows) == 1 else 'are'} {side} ({'most clearly ' * (len(rows) > _MAX_SAID)}{names})"
+    lead = "most clearly " * (len(rows) > _MAX_SAID)
+    return f"{count(len(rows), 'gene')} {'is' if len(rows) == 1 else 'are'} {side} ({lead}{names})"
 
 
 def _top_genes(part: Part, contrast: str, side: str, rows: pd.DataFrame) -> Table:

@@ -53,7 +53,9 @@ def programs(part: Part) -> Passage:
         "A program need not be regulation. RNA from other cells, doublets and subtypes also make genes rise together, "
         "so read the genes. “Goes with” names the annotation of the cells that a program follows most, if any does."
     )
-    return Passage("programs", [finding], [table, aside], [trust], methods, brief=f"{brief}, led by {first['program']}.")
+    return Passage(
+        "programs", [finding], [table, aside], [trust], methods, brief=f"{brief}, led by {first['program']}."
+    )
 
 
 def _holds(p: float) -> str:

@@ -32,7 +32,7 @@ def fit(part: Part) -> Passage:
         level, low, high = part.settings("stability")["level"], found["de_boot_low"], found["de_boot_high"]
         explains += f" ({level:.0%} interval {max(low, 0):.0%} to {max(high, 0):.0%})"
     within = " within donors" * (found.get("n_donors", 0) >= part.params["min_donors"])
-    text = f"Over all cells, {explains} of the variation{within} in {whose if len(partners) > 1 else partners[0]}"
+    text = f"Over all {count(found['n_cells'], 'cell')}, {explains} of the variation{within} in {whose if len(partners) > 1 else partners[0]}"
     if "controls_de_depth_adjusted" in found:
         text += f", and {percent(found['controls_de_depth_adjusted'])} at equal sequencing depth"
     findings = [f"{text}.{_direction(part)}{part.result('fit', Fit).adjustment()}"]

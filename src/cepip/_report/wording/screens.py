@@ -21,7 +21,9 @@ def partner_rule(rule: str, settings: dict[str, Any]) -> str:
     if rule == "rank":
         return f"the genes with Spearman's correlation ≥ {settings['rs']:g} and Kendall's ≥ {settings['tau']:g} in size"
     if rule == "cscore":
-        return f"the genes with a CS-CORE correlation ≥ {settings['min_est']:g} in size at an FDR of {settings['fdr']:g}"
+        return (
+            f"the genes with a CS-CORE correlation ≥ {settings['min_est']:g} in size at an FDR of {settings['fdr']:g}"
+        )
     return (
         f"the genes, {settings['n_partners']} at most, with the strongest adjusted correlation at a one-sided FDR of "
         f"{settings['fdr']:g}"
@@ -96,7 +98,7 @@ def scan(part: Part) -> Passage:
         best = series(f"{row['goi']} ({percent(row['de'])})" for row in records(fitted.head(_MAX_SAID)))
         finding = (
             f"Of {scanned} scanned, {len(fitted):,} could be set against their partners, and "
-            f"{fitted['ip_x'].count():,} split the cells into states. Most of the partners' variation is explained by "
+            f"{fitted['ip_x'].count():,} split the cells into states. The strongest, by the share that they explain: "
             f"{best}."
         )
     shown = Table(
