@@ -202,7 +202,7 @@ def test_programs_are_compared_in_their_own_subsets_and_saved(toy, tmp_path):
     saved = pd.read_excel(tmp_path / "saved" / "02_tables.xlsx", f"{PROGRAMS}_compare")
     np.testing.assert_allclose(saved[NUMBERS], expected[NUMBERS], rtol=1e-5)
     assert (tmp_path / "saved" / "24_compare_programs.png").exists()
-    assert "in case against control" in (tmp_path / "saved" / "00_report.html").read_text("utf-8")
+    assert "in case than in control" in (tmp_path / "saved" / "00_report.html").read_text("utf-8")
 
 
 def test_without_programs_there_is_a_status_and_an_empty_table(toy):

@@ -16,7 +16,8 @@ import cepip
 from cepip._core.cscore import CscoreSettings, contrast, cscore, jackknife, pairs, products
 from cepip._core.cscore.design import make_design
 from cepip._core.cscore.genes import fit_genes
-from cepip._report.prose import sentences
+from cepip._report.part import Part
+from cepip._report.prose import passages
 from cepip._store.stored import Stored
 
 from slow_cscore import Blocks
@@ -285,4 +286,4 @@ def test_a_comparison_of_format_1_is_tabled_drawn_and_described():
     n_tested = cepip.get.cscore_pairs(old, key=key)["pval"].count()
     ax = cepip.pl.diff_cscore(old, key=key, ax=Figure().subplots())
     assert f"of {n_tested} pairs differ at FDR 0.05, by permutation" in " ".join(text.get_text() for text in ax.texts)
-    assert sentences(Stored(old, key, "diff_cscore"), "all")[0].startswith("CS-CORE of")
+    assert next(passages(Part(Stored(old, key, "diff_cscore"), "all"))).findings[0].startswith(f"Of {n_tested} pairs")

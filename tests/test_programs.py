@@ -168,7 +168,7 @@ def test_plots_and_the_report(tmp_path):
     adata.obsm["X_umap"] = np.random.default_rng(0).normal(size=(adata.n_obs, 2))
     ax = sc.pl.umap(cepip.get.program_scores(adata), color=hub, show=False)
     assert_allclose(np.sort(ax.collections[0].get_array()), np.sort(scores[hub]))
-    assert "2 programs rise together" in cepip.save(adata, tmp_path, dpi=20).read_text("utf-8")
+    assert "2 programs were found" in cepip.save(adata, tmp_path, dpi=20).read_text("utf-8")
     assert (tmp_path / "29_programs.png").is_file()
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import cepip
 from cepip._cli import main
-from cepip._report import page, saving, workbook
+from cepip._report import saving, workbook
 
 from support import PARTNERS, assert_same_analysis, assert_same_table, quietly
 
@@ -48,11 +48,11 @@ def test_the_verdict_names_a_mixture(analysed, tmp_path):
 
 
 @pytest.mark.parametrize("levels", [["one"], ["one", "two"]])
-def test_the_page_has_the_verdict_as_it_is(toy, tmp_path, monkeypatch, levels):
+def test_the_page_has_the_verdict_as_it_is(toy, tmp_path, levels):
     toy.obs["level"] = np.resize(levels, toy.n_obs)
     with quietly():
         cepip.tl.fit(toy, "GOI", PARTNERS, groupby="level")
-    monkeypatch.setattr(page, "verdict", lambda *_: """The 5' end's "r" is <b> & > 0.""")
+    toy.uns["cepip"]["summary"]["verdict"] = """The 5' end's "r" is <b> & > 0."""
     text = cepip.save(toy, tmp_path, **QUICK).read_text("utf-8")
     assert text.count("""The 5' end's "r" is &lt;b&gt; &amp; &gt; 0.""") == (1 if len(levels) == 1 else 4)
 

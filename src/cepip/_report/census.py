@@ -107,5 +107,5 @@ class Census:
         if column is None or any(map(_NAMES_A_TYPE.search, shared)) or not cells.size:
             return ""
         shares = pd.Series(self._labels[column].take(cells)).value_counts(normalize=True, dropna=False)
-        kinds = [f"{'unlabelled' if pd.isna(name) else name} ({share:.0%})" for name, share in shares.items() if share]  # type: ignore[call-overload]
+        kinds = [f"{'unlabelled' if pd.isna(name) else name} ({share:.0%})" for name, share in shares.items() if share]
         return f" They are a mixture, by {column}: {series(kinds, _MAX_LABELS)}."

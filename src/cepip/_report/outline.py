@@ -55,7 +55,7 @@ class Chapter:
     @property
     def grade(self) -> Grade | None:
         """The analysis's verdict in a few words."""
-        return self.analysis and grade(self.analysis.summary)
+        return grade(self.analysis.summary) if self.analysis else None
 
     @property
     def verdict(self) -> str:

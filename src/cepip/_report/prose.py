@@ -64,7 +64,7 @@ def _as_declared(part: Part, step: type[Step]) -> Passage:
         if len(rows := part.table(shown.table).filter(list(shown.headings))):
             values = [[as_text(value) for value in row.values()] for row in records(rows.head(_MAX_ROWS))]
             caption = shown.caption + first_of(_MAX_ROWS, len(rows))
-            tables.append(Table(caption, [shown.headings[name] for name in rows], values))
+            tables.append(Table(caption, [shown.headings[name] for name in rows.columns], values))
     methods = [step.methods.format_map(part.settings(step.name))]
     if step.section not in BACKGROUND:
         return Passage(step.section, said, tables, methods=methods)

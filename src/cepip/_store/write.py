@@ -181,7 +181,7 @@ def detached(adata: AnnData) -> AnnData:
     raw = None if adata.raw is None else {"X": adata.raw.X, "var": adata.raw.var}
     layers = {name: layer for name, layer in adata.layers.items() if name is not None}
     ours = [*result_keys(adata, "fit"), *result_keys(adata, "programs")]
-    obsm = {key: in_memory(values) if key in ours else values for key, values in adata.obsm.items()}
+    obsm: dict[str, Any] = {key: in_memory(values) if key in ours else values for key, values in adata.obsm.items()}
     obs, var = in_memory(adata.obs).copy(), in_memory(adata.var).copy()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*names are not unique")

@@ -21,8 +21,8 @@ def programs(part: Part) -> Passage:
     ]
     if not found["n_programs"]:
         text = f"No program was found among {among}: no set of genes rises together beyond chance."
-        trust = ["More cells, or deeper sequencing, might still show programs."]
-        return Passage("programs", [text], trust=trust, methods=methods, brief="No program was found.")
+        trust = "More cells, or deeper sequencing, might still show programs."
+        return Passage("programs", [text], trust=[trust], methods=methods, brief="No program was found.")
     rows, genes = records(part.table("programs")), part.table("program_genes").groupby("program")["gene"].agg(list)
     first, others = rows[0], [row["program"] for row in rows[1:]]
     brief = f"{count(len(rows), 'program')} {'were' if others else 'was'} found"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ..._core.errors import OK
 from ..._core.labels import GROUPS, POST_IP
 from ..._core.trust.verdict import percent
 from ..._pipeline.steps.fit import Fit
@@ -32,14 +33,16 @@ def fit(part: Part) -> Passage:
         level, low, high = part.settings("stability")["level"], found["de_boot_low"], found["de_boot_high"]
         explains += f" ({level:.0%} interval {max(low, 0):.0%} to {max(high, 0):.0%})"
     within = " within donors" * (found.get("n_donors", 0) >= part.params["min_donors"])
-    text = f"Over all {count(found['n_cells'], 'cell')}, {explains} of the variation{within} in {whose if len(partners) > 1 else partners[0]}"
+    text = f"Over all {count(found['n_cells'], 'cell')}, {explains} of the variation{within} in "
+    text += whose if len(partners) > 1 else partners[0]
     if "controls_de_depth_adjusted" in found:
         text += f", and {percent(found['controls_de_depth_adjusted'])} at equal sequencing depth"
     findings = [f"{text}.{_direction(part)}{part.result('fit', Fit).adjustment()}"]
     origin, method = _origin(part, partners)
     details: list[Block] = [f"{origin} They are {series(partners, _MAX_NAMED)}.", *_partner_table(part, partners)]
     trust = [found["verdict"]]
-    trust += [f"It stopped because of this: {sentence(found['status'])}"] * (found["status"] in part.stops.values())
+    if found["status"] != OK.message and "ip_x" in found:  # otherwise the findings have the reason
+        trust.append(f"It stopped because {sentence(found['status'])}")
     if not found.get("n_donors"):
         trust.append("No donors were named, so the cells count as independent, and it may not hold in other people.")
     return Passage(
