@@ -1,6 +1,7 @@
 """Which results are saved, and the figures that they make."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from anndata import AnnData
 
 from .. import pl
+from .._core.errors import InputError
+from .._draw.states import read_embedding
 from .._pipeline.step import STEPS, Figure, Section
 from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored, is_result, result_keys
@@ -103,8 +106,16 @@ def _by_variable(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
             yield _plot(part, step, figure._replace(caption=caption), label, variable)
 
 
-_VARIANTS = {"deg": _by_contrast, "compare": _by_variable}
-"""The figures that are drawn for each of several things."""
+def _if_embedded(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
+    for basis in ("umap", "tsne"):
+        with suppress(InputError):
+            read_embedding(part.stored.adata, basis)
+            yield _plot(part, step, figure, basis=basis)
+            return
+
+
+_VARIANTS = {"deg": _by_contrast, "compare": _by_variable, "states": _if_embedded}
+"""The figures that are not drawn exactly once."""
 
 
 def _unadjusted(stored: Stored) -> str | None:

@@ -33,6 +33,12 @@ class Part:
         """An analysis's gene of interest."""
         return self.params["goi"] if self.stored.kind == "fit" else ""
 
+    @property
+    def reference(self) -> str:
+        """What a projection was learned from."""
+        name = self.settings("project")["reference"]
+        return f"the reference cohort ({name})" if name else "the reference cohort"
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The values that are known."""

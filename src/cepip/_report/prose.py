@@ -1,6 +1,7 @@
 """A result in words: those of `wording`, or else those that its steps declare."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .._pipeline.step import STEPS, Section, Step
 from .._store.stored import Stored
@@ -40,7 +41,9 @@ def passages(part: Part) -> Iterator[Passage]:
     for step in sorted(part.stored.steps, key=order.index):
         section = section_of(step)
         if step not in part.stops:
-            yield WRITERS[step](part) if step in WRITERS else _as_declared(part, STEPS[step])
+            passage = WRITERS[step](part) if step in WRITERS else _as_declared(part, STEPS[step])
+            is_learned = step == part.stored.kind or (step in STEPS and STEPS[step].is_method)
+            yield replace(passage, methods=()) if is_learned and part.stored.is_projected else passage
         elif (section, why := part.stops[step]) not in said:
             said.add((section, why))
             yield _stopped(step, why, is_inherited=any(why == other and at != section for at, other in said))

@@ -86,7 +86,10 @@ class InflectionStep(Step):
 
     name, writes, needs, is_method = "inflection_point", Inflection, (FitStep,), True
     section, title = "states", "The split into states"
-    figures = (Figure(14, "residual", "The IP is where the TREP cells' residuals turn positive.", True, "diagnostics"),)
+    figures = (
+        Figure(14, "residual", "The IP is where the TREP cells' residuals turn positive.", True, "diagnostics"),
+        Figure(14, "states", "Where the cells of the two states lie on a map that puts similar cells together."),
+    )
 
     ip_k: BasisSize = "prss"
     ip_axis: Axis = "y"

@@ -9,7 +9,7 @@ from ..._core.arrays import Floats
 from ..._core.errors import check_choice, listing
 from ..._core.tables import Table
 from ..._store.schema import Result, stored_in
-from ..step import Figure, Step
+from ..step import Figure, Shown, Step
 from .fit import FitStep
 
 Scale = Literal["absolute", "rank"]
@@ -62,6 +62,27 @@ class ProjectStep(Step):
 
     name, writes, needs, getters = "project", Replication, (FitStep,), ("project",)
     figures = (Figure(21, "project", "The reference beside the new cells, and whether its finding holds in them."),)
+    section, title = "replication", "The test of replication"
+    methods = (
+        "A result of a reference cohort was applied to these cells without refitting. Its replication was tested by "
+        "the genes' correlation within donors and at equal depth, against zero and against matched gene sets."
+    )
+    shown = (
+        Shown(
+            "replication",
+            "The test of replication. The correlation has to exceed zero, and that of matched genes.",
+            {
+                "program": "Program",
+                "replicates": "Replicates",
+                "replication_r": "Adjusted correlation",
+                "ci_low": "95% interval from",
+                "ci_high": "to",
+                "matched_r": "With matched genes",
+                "replication_pval": "p",
+                "status": "Status",
+            },
+        ),
+    )
 
     reference: str | None
     """The name of its file."""

@@ -11,6 +11,10 @@ _GENES_SAID, _GENES_SHOWN = 5, 8
 def programs(part: Part) -> Passage:
     """Name the programs by their strongest genes, and say which hold in other donors."""
     found, params = part.summary, part.params
+    if part.stored.is_projected:
+        hubs = part.table("programs")["program"]
+        text = f"These cells were scored for {count(len(hubs), 'program')} of {part.reference}: {series(hubs, TOP)}."
+        return Passage("programs", [text], brief="")
     among = f"{count(found['n_genes'], 'gene')} in {count(found['n_cells'], 'cell')}"
     methods = [
         values_read(part),

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ..._core.errors import OK
-from ..._core.labels import GROUPS, POST_IP
+from ..._core.labels import GROUPS, POST_IP, readable
 from ..._core.trust.verdict import percent
 from ..._pipeline.steps.fit import Fit
 from ..._store.stored import Stored, result_keys
 from ..methods import CEP_IP, adjusted_for, values_read
 from ..part import Part, records
-from ..text import TOP, Aside, Block, Passage, Table, count, first_of, number, p_value, sentence, series
+from ..text import TOP, Block, Passage, Table, count, first_of, number, p_value, sentence, series
 from .screens import STRENGTHS, partner_rule
 
 _MAX_NAMED = 60
@@ -27,6 +27,8 @@ def group_name(part: Part, group: str) -> str:
 def fit(part: Part) -> Passage:
     """Say how much the GOI explains, and of which genes."""
     found, goi, partners = part.summary, part.goi, part.table("partners")["partner"].tolist()
+    if part.stored.is_projected:
+        return _projected(part, partners)
     whose = f"the mean expression of its {len(partners)} partners ({series(partners, 5)})"
     explains = f"{goi} explains {percent(found['de'])}"
     if "de_boot_low" in found:
@@ -53,6 +55,17 @@ def fit(part: Part) -> Passage:
         [values_read(part), method, _curve_method(part)],
         brief=f"{explains} of the variation in {series(partners, 3)}.",
     )
+
+
+def _projected(part: Part, partners: list[str]) -> Passage:
+    finding = (
+        f"The relation of {part.goi} to its {count(len(partners), 'partner')} ({series(partners, 5)}) was learned in "
+        f"{part.reference}. Its curve and threshold label these cells, and nothing was refitted."
+    )
+    details = [f"The partners are {series(partners, _MAX_NAMED)}."]
+    if part.settings("project")["scale"] == "rank":
+        details.append("These cells were placed on the reference's scale by rank, so the states' sizes follow from it.")
+    return Passage("relation", [finding], details, [part.summary["verdict"]], brief="")
 
 
 def _direction(part: Part) -> str:
@@ -136,8 +149,6 @@ def states(part: Part) -> Passage:
         finding += f" By donor, the high state has {shares.min():.0%} to {shares.max():.0%} of the cells."
     where = f"The curve reaches that threshold, the inflection point, at {part.goi} = {number(found['ip_x'])}."
     details: list[Block] = [f"{rule} {where}" if axis == "y" else rule, _state_table(part, cells)]
-    if "group" in cells and part.stored.entry["uses_cmrf"]:
-        details.append(Aside("The labels are those of the figures, and of the column of groups in the saved data."))
     return Passage("states", [finding], details, methods=methods, brief="")
 
 
@@ -155,14 +166,13 @@ def _state_table(part: Part, cells: pd.DataFrame) -> Table:
         means = cells[["x", "y"]][chosen].mean() if chosen.any() else [np.nan] * 2
         return [name, label, f"{chosen.sum():,} ({chosen.mean():.0%})", *map(number, means)]
 
-    rows = []
+    rows, names = [], readable("group", uses_cmrf=bool(part.stored.entry["uses_cmrf"]))
     for state, side, groups in (("High", POST_IP, ("PostIP", "NMPost")), ("Low", 1 - POST_IP, ("PreIP", "NMPre"))):
         rows.append(row(f"{state} state", "Post-IP" if side == POST_IP else "Pre-IP", cells["ip_side"] == side))
         for group in groups if "group" in cells else ():
-            name = group_name(part, group).partition(" ")[2]
-            rows.append(row(f"– of which {name}", group, cells["group"] == GROUPS.index(group)))
+            rows.append(row(f"– {names[group]}", group, cells["group"] == GROUPS.index(group)))
     return Table(
         f"The states of the {count(len(cells), 'cell')}, with their mean log expression.",
-        ["State", "Label", "Cells", part.goi, "Partners"],
+        ["State", "Label in the saved data", "Cells", part.goi, "Partners"],
         rows,
     )
