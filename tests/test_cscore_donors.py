@@ -286,4 +286,4 @@ def test_a_comparison_of_format_1_is_tabled_drawn_and_described():
     n_tested = cepip.get.cscore_pairs(old, key=key)["pval"].count()
     ax = cepip.pl.diff_cscore(old, key=key, ax=Figure().subplots())
     assert f"of {n_tested} pairs differ at FDR 0.05, by permutation" in " ".join(text.get_text() for text in ax.texts)
-    assert next(passages(Part(Stored(old, key, "diff_cscore"), "all"))).findings[0].startswith(f"Of {n_tested} pairs")
+    assert f"Of {n_tested} pairs" in passages(Part(Stored(old, key, "diff_cscore"), "all"))["diff_cscore"].findings[0]

@@ -4,6 +4,7 @@ import html
 import re
 from dataclasses import dataclass
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -212,3 +213,19 @@ def test_a_new_step_reaches_the_page_by_its_declaration(toy, tmp_path, monkeypat
     assert "It was tried 3 times." in section(page, "methods")
     # Without room, only the diagnostics lose their images.
     assert (page.count("<img"), "10_overview.pdf" in section(page, "diagnostics")) == (2, True)
+
+
+def test_a_projection_is_not_passed_off_as_a_fit(analysed, tmp_path):
+    new = cepip.datasets.simulate(600, 300, 12, rng=1)
+    new.obsm["X_umap"] = new[:, ["MOD1", "NEG1"]].X.toarray()
+    with quietly():
+        cepip.tl.project(new, analysed, donor_key="donor")
+    open_before = plt.get_fignums()
+    page, row = saved(new, tmp_path, figures=True, checks=True, dpi=20), cepip.get.project(new).iloc[0]
+    assert "nothing was refitted" in start(page)
+    assert f"correlate at {row['replication_r']:.2f} (95% interval {row['ci_low']:.2f}" in start(page)
+    assert "Passed the checks The relation replicates" in start(page)
+    assert "14_states.pdf" in section(page, "states")
+    assert "without refitting" in section(page, "methods")
+    assert "spline" not in section(page, "methods")
+    assert plt.get_fignums() == open_before

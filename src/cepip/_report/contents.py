@@ -15,7 +15,7 @@ from .._pipeline.step import STEPS, Figure, Section
 from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored, is_result, result_keys
 from .part import Part
-from .prose import section_of
+from .prose import is_borrowed, section_of
 from .wording.genes import contrast_name
 
 _SCREEN = Figure(11, "screen", "The genes that correlate with the gene of interest, and which of them are partners.")
@@ -40,6 +40,7 @@ class Plot:
     """A figure that is yet to be drawn."""
 
     part: Part
+    step: str
     number: int
     label: str
     caption: str
@@ -69,6 +70,8 @@ def plots_of(part: Part) -> Iterator[Plot]:
         yield _plot(part, "fit", _SCREEN._replace(section="diagnostics"))
     for step in (STEPS[name] for name in stored.steps if name in STEPS):
         for figure in step.figures:
+            if is_borrowed(part, step.name) and (figure.section or step.section) == "diagnostics":
+                continue
             if figure.if_stopped or step.name not in part.stops:
                 yield from _VARIANTS.get(figure.plot, _once)(part, step.name, figure)
 
@@ -78,7 +81,7 @@ def _plot(part: Part, step: str, figure: Figure, label: str = "", /, *arguments:
     options |= {} if stored.kind == "diff_cscore" else {"subset": part.subset}
     draw = partial(getattr(pl, figure.plot), stored.adata, *arguments, key=stored.key, show=False, **options)
     name = "_".join(filter(None, [figure.plot, label, "" if stored.key in DEFAULT_KEYS.values() else stored.key]))
-    return Plot(part, figure.number, name, figure.caption, figure.section or section_of(step), draw)
+    return Plot(part, step, figure.number, name, figure.caption, figure.section or section_of(step), draw)
 
 
 def _once(part: Part, step: str, figure: Figure) -> Iterator[Plot]:

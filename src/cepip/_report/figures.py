@@ -7,6 +7,7 @@ from io import BytesIO
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -34,7 +35,7 @@ class Picture:
 
 
 def save_figures(plots: Sequence[Plot], folder: Path, dpi: float) -> list[Picture]:
-    """Write each figure as PNG and PDF."""
+    """Write each figure as PNG and PDF. The PNG is taken from the canvas, so that the page's copy costs no drawing."""
     names, pictures = Names(60), []
     for plot in progress(plots, "Figures", len(plots)):
         stem = names(f"{plot.number}_{plot.label}" + f"_{plot.part.subset}" * plot.part.stored.is_split)
@@ -53,16 +54,22 @@ def _write(figure: Figure, path: Path, dpi: float) -> Image.Image:
     figure.set_dpi(dpi)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     image.save(f"{path}.png", dpi=(dpi, dpi), compress_level=3)
-    figure.set_layout_engine("none")  # or the PDF is laid out, and so drawn, twice more
     figure.savefig(f"{path}.pdf", dpi=dpi)
     return image
 
 
 def _as_url(image: Image.Image, dpi: float) -> str:
-    content = BytesIO()
-    image.reduce(max(1, int(dpi // _MAX_PAGE_DPI))).quantize(method=Image.Quantize.FASTOCTREE).save(content, "png")
+    """Encode an image with 256 colours, which takes a third of the room."""
+    light, content = (
+        image.reduce(max(1, int(dpi // _MAX_PAGE_DPI))).quantize(method=Image.Quantize.FASTOCTREE),
+        BytesIO(),
+    )
+    palette = np.array(light.getpalette(), np.uint8).reshape(-1, 3)
+    palette[light.getpixel((0, 0))] = image.getpixel((0, 0))  # the background, which was blended with its neighbours
+    light.putpalette(palette.tobytes())
+    light.save(content, "png")
     return f"data:image/png;base64,{b64encode(content.getvalue()).decode()}"
 
 

@@ -9,7 +9,7 @@ from .._pipeline.step import Section
 from .census import Census
 from .part import Part
 from .prose import passages
-from .text import SECTIONS, Block, Caution, Passage, Table, count, series
+from .text import SECTIONS, Caution, Passage, count, series
 
 ANALYSED, FOUND, TRUST = "What was analysed", "What was found", "How far to trust it"
 _MAX_NAMED = 60
@@ -30,10 +30,14 @@ class Chapter:
         return self.parts[0] if self.parts[0].stored.kind == "fit" else None
 
     @cached_property
+    def by_step(self) -> dict[tuple[Part, str], Passage]:
+        """All that there is to say."""
+        return {(part, step): passage for part in self.parts for step, passage in passages(part).items()}
+
+    @property
     def passages(self) -> list[Passage]:
-        """All that there is to say, by section."""
-        found = [passage for part in self.parts for passage in passages(part)]
-        return sorted(found, key=lambda passage: list(SECTIONS).index(passage.section))
+        """The same, in the order of the sections."""
+        return sorted(self.by_step.values(), key=lambda passage: list(SECTIONS).index(passage.section))
 
     @property
     def outdated(self) -> list[str]:
@@ -73,29 +77,11 @@ class Chapter:
         """The verdict, and what else bears on the findings."""
         ordered = sorted(self.passages, key=lambda passage: passage.section != "relation")
         said = list(dict.fromkeys(text for passage in ordered for text in passage.trust))
-        if self.grade not in {None, "Not analysed"} and not self.blocks("replication"):
+        if self.grade not in {None, "Not analysed"} and all(passage.section != "replication" for passage in ordered):
             said.append("Nothing here was tested in a second cohort.")
-        if warned := [title for name, title in SECTIONS.items() if Caution in map(type, self.blocks(name))]:
-            said.append(f"There are warnings under {series(f'“{title}”' for title in warned)}.")
+        if warned := [f"“{SECTIONS[one.section]}”" for one in self.passages if Caution in map(type, one.details)]:
+            said.append(f"There are warnings under {series(dict.fromkeys(warned))}.")
         return said
-
-    def blocks(self, section: Section) -> list[Block]:
-        """Return a section's text and tables. Steps that each add rows to a table share it."""
-        own = [passage for passage in self.passages if passage.section == section]
-        blocks: list[Block] = []
-        for block in (block for passage in own for block in (*passage.findings, *passage.details)):
-            at = next((at for at, other in enumerate(blocks) if _are_alike(block, other)), None)
-            if at is None:
-                blocks.append(block)
-            elif isinstance(block, Table) and isinstance(first := blocks[at], Table):
-                blocks[at] = Table(first.caption, first.headings, [*first.rows, *block.rows])
-        return blocks
-
-
-def _are_alike(first: Block, second: Block) -> bool:
-    if isinstance(first, Table) and isinstance(second, Table):
-        return not (first.caption or second.caption) and first.headings == second.headings
-    return first == second
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The report: one HTML page that needs no other file."""
 
 import html
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -12,7 +14,7 @@ from .figures import Picture
 from .methods import cited_in
 from .outline import ANALYSED, FOUND, TRUST, Chapter, Outline
 from .terms import Glossary
-from .text import SECTIONS, Aside, Block, Table
+from .text import SECTIONS, Aside, Block, Caution, Table
 
 _NARROW = 48
 """The characters in a row of a table that still fits a phone."""
@@ -28,6 +30,8 @@ class _Section:
 @dataclass(frozen=True)
 class _Chapter:
     id: str
+    prefix: str
+    """Of its sections' ids."""
     heading: str
     about: Chapter
     sections: list[_Section]
@@ -42,11 +46,11 @@ def render(
     return _TEMPLATES.get_template("report.html.jinja").render(
         outline=outline,
         chapters=list(_lay_out(outline, pictures)),
-        headings={"analysed": ANALYSED, "found": FOUND, "trust": TRUST, "diagnostics": SECTIONS["diagnostics"]},
+        headings={"analysed": ANALYSED, "found": FOUND, "trust": TRUST, **SECTIONS},
         glossary=Glossary(),
         methods=methods,
         references=cited_in(methods),
-        notes=notes,
+        notes=list(map(Caution, notes)),
         left_over=left_over,
         version=version,
     )
@@ -54,18 +58,39 @@ def render(
 
 def _lay_out(outline: Outline, pictures: Sequence[Picture]) -> Iterator[_Chapter]:
     advised = set[Aside]()
-
-    def blocks(chapter: Chapter, section: Section) -> list[Block | Picture]:
-        text = [block for block in chapter.blocks(section) if not (isinstance(block, Aside) and block in advised)]
-        advised.update(block for block in text if isinstance(block, Aside))
-        return [*text, *(one for one in pictures if one.plot.part in chapter.parts and one.plot.section == section)]
-
     for number, chapter in enumerate(outline.chapters, 1):
         prefix = f"cells-{number}-" * (len(outline.chapters) > 1)
-        found = {name: blocks(chapter, name) for name in SECTIONS}
+        found = {name: _tidied(_blocks(chapter, name, pictures), advised) for name in SECTIONS}
         diagnostics = found.pop("diagnostics")
         sections = [_Section(prefix + name, SECTIONS[name], own) for name, own in found.items() if own]
-        yield _Chapter(f"cells-{number}", outline.heading(chapter), chapter, sections, diagnostics)
+        yield _Chapter(f"cells-{number}", prefix, outline.heading(chapter), chapter, sections, diagnostics)
+
+
+def _blocks(chapter: Chapter, section: Section, pictures: Sequence[Picture]) -> Iterator[Block | Picture]:
+    """Yield each step's words, and then its figures."""
+    own = [picture for picture in pictures if picture.plot.section == section]
+    for (part, step), passage in chapter.by_step.items():
+        if passage.section == section:
+            yield from (*passage.findings, *passage.details)
+        yield from (picture for picture in own if (picture.plot.part, picture.plot.step) == (part, step))
+
+
+def _tidied(blocks: Iterable[Block | Picture], advised: set[Aside]) -> list[Block | Picture]:
+    """Drop what has been said, and join the tables without a caption, to which several steps add rows."""
+    kept: list[Block | Picture] = []
+    for block in blocks:
+        if isinstance(block, Aside):
+            kept += [block] * (block not in advised)
+            advised.add(block)
+        elif isinstance(block, Table) and not block.caption:
+            first = next((one for one in kept if isinstance(one, Table) and one.headings == block.headings), None)
+            if first is None:
+                kept.append(block)
+            else:
+                kept[kept.index(first)] = replace(first, rows=[*first.rows, *block.rows])
+        elif block not in kept:
+            kept.append(block)
+    return kept
 
 
 def _words(block: Block | Picture) -> str:
@@ -95,4 +120,5 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"prose": _prose, "words": _words, "kind": lambda block: type(block).__name__}
+_TEMPLATES.filters["runs"] = lambda items, name: groupby(items, attrgetter(name))
 _TEMPLATES.tests["wide"] = _is_wide

@@ -1,6 +1,6 @@
 """A result in words: those of `wording`, or else those that its steps declare."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import replace
 
 from .._pipeline.step import STEPS, Section, Step
@@ -31,31 +31,38 @@ def section_of(step: str) -> Section:
     return STEPS[step].section if step in STEPS else _OTHERS[step][0]
 
 
-def passages(part: Part) -> Iterator[Passage]:
-    """Yield what each step found, or why it stopped, and its warnings."""
+def passages(part: Part) -> dict[str, Passage]:
+    """Return what each step found, or why it stopped, with its warnings."""
     if part.stored.kind == "fit" and "fit" in part.stops:
-        yield Passage("relation", trust=[part.summary["verdict"]])
-        return
+        return {"fit": Passage("relation", trust=[part.summary["verdict"]])}
     order = [*(name for name, step in STEPS.items() if step.is_method), *WRITERS, *STEPS]
-    warnings, said = part.table("warnings"), set()
+    warnings, found = part.table("warnings"), dict[str, Passage]()
     for step in sorted(part.stored.steps, key=order.index):
-        section = section_of(step)
-        if step not in part.stops:
+        if step in part.stops:
+            passage = _stopped(part, step, earlier=found)
+        else:
             passage = WRITERS[step](part) if step in WRITERS else _as_declared(part, STEPS[step])
-            is_learned = step == part.stored.kind or (step in STEPS and STEPS[step].is_method)
-            yield replace(passage, methods=()) if is_learned and part.stored.is_projected else passage
-        elif (section, why := part.stops[step]) not in said:
-            said.add((section, why))
-            yield _stopped(step, why, is_inherited=any(why == other and at != section for at, other in said))
-        if messages := warnings["message"][warnings["step"] == step].tolist():
-            yield Passage(section, details=[Caution(text) for text in dict.fromkeys(messages)])
+        if is_borrowed(part, step):
+            passage = replace(passage, methods=()) if passage.section != "diagnostics" else Passage(passage.section)
+        cautions = map(Caution, warnings["message"][warnings["step"] == step])
+        found[step] = replace(passage, details=[*cautions, *passage.details])
+    return found
 
 
-def _stopped(step: str, why: str, *, is_inherited: bool) -> Passage:
-    section = section_of(step)
+def is_borrowed(part: Part, step: str) -> bool:
+    """Whether a step was run on a reference, whose report has its methods and diagnostics."""
+    return part.stored.is_projected and (step == part.stored.kind or (step in STEPS and STEPS[step].is_method))
+
+
+def _stopped(part: Part, step: str, earlier: Collection[str]) -> Passage:
+    """Give the reason once in each section. A step that needs a stopped one has the same."""
+    section, why = section_of(step), part.stops[step]
+    said_in = {section_of(other) for other in earlier if part.stops.get(other) == why}
+    if section in said_in:
+        return Passage(section)
     title = _OTHERS[step][1] if step in _OTHERS else STEPS[step].title or f"The step {step}"
-    text = f"{title} {'could not be done, as an earlier step stopped' if is_inherited else 'stopped'}: {sentence(why)}"
-    if is_inherited or section in BACKGROUND:
+    text = f"{title} {'could not be done, as an earlier step stopped' if said_in else 'stopped'}: {sentence(why)}"
+    if said_in or section in BACKGROUND:
         return Passage(section, details=[Caution(text)])
     return Passage(section, [text], brief=f"{title} stopped.")
 

@@ -87,7 +87,8 @@ def series(names: Iterable[object], limit: int | None = None) -> str:
 
 def number(value: float, spec: str = ".2f") -> str:
     """Write a number with a true minus sign, and nothing for one that is missing."""
-    return "" if pd.isna(value) else format(value, spec).replace("-", "−")
+    sign = "+" * spec.startswith("+")
+    return "" if pd.isna(value) else format(value, f"{sign}z{spec.removeprefix('+')}").replace("-", "−")
 
 
 def estimate(value: float, low: float, high: float, spec: str = "+.2f") -> str:

@@ -9,7 +9,6 @@ from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records
 from ..text import (
     FDR,
-    TOP,
     Aside,
     Block,
     Passage,
@@ -34,7 +33,7 @@ _TRAITS = {
     "coupling": ("coupling", "", ".2f"),
 }
 _MAX_SAID = 3
-_MAX_ROWS = 2 * TOP
+_MAX_ROWS = 12
 
 
 def donor_shares(part: Part) -> Passage:

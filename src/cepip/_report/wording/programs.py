@@ -48,7 +48,7 @@ def programs(part: Part) -> Passage:
                 ", ".join(genes[row["program"]][:_GENES_SHOWN]),
                 number(row["mean_r"]),
                 _holds(row["pval_heldout"]),
-                f"{row['follows']} (explains {row['follows_share']:.0%})" if row["follows"] else "",
+                f"{row['follows']} (explains {row['follows_share']:.0%})" if row["follows"] else "Nothing",
             ]
             for row in rows[:_MAX_ROWS]
         ],
