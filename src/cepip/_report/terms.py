@@ -19,7 +19,7 @@ _TERMS = [
         "Explains",
         r"\b[Ee]xplain(s|ed)\b",
         "The share of the differences between cells that one quantity predicts of another, from 0% to 100%. It does "
-        "not show a cause. Single cells are noisy, so real relations stay far below 100%.",
+        "not show a cause. Single cells are noisy, so even a real relation may explain little.",
     ),
     (
         "95% interval",

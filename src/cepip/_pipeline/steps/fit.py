@@ -99,7 +99,12 @@ class FitStep(Smoothing, Step):
     figures = (
         Figure(10, "overview", "The whole method, from the curve to the final Module.", section="diagnostics"),
         Figure(12, "prss", "The choice of the curve's flexibility.", section="diagnostics"),
-        Figure(13, "fit", "The partners' mean against the gene of interest in every cell, and the curve through them."),
+        Figure(
+            13,
+            "fit",
+            "The partners' mean against the gene of interest, with a point for each cell, and the curve of them all. "
+            "Any dashed lines mark the inflection point (IP), which splits the states.",
+        ),
     )
 
     def __call__(self, run: Run, n_threads: int) -> Fit:
