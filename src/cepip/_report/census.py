@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.arrays import Ints
+from .._core.arrays import Bools, Ints
 from .._pipeline.step import copied_to_obs
 from .._read.frames import identities, in_memory, is_numeric, texts
 from .._read.population import UNNAMED
@@ -24,6 +24,7 @@ class Census:
 
     def __init__(self, adata: AnnData) -> None:
         self._adata, self._obs = adata, in_memory(adata.obs)
+        self._scored: dict[str, Bools] = {}
 
     @cached_property
     def _labels(self) -> dict[str, pd.Categorical]:
@@ -47,7 +48,9 @@ class Census:
         if mask is None:
             chosen = np.ones(len(self._obs), bool)
         elif stored.kind == "programs" and part.summary.get("n_programs") and stored.key in self._adata.obsm:
-            chosen = stored.scores.notna().any(axis=1).to_numpy()
+            if stored.key not in self._scored:
+                self._scored[stored.key] = stored.scores.notna().any(axis=1).to_numpy()
+            chosen = self._scored[stored.key]
         elif mask in self._obs.columns and self._obs[mask].dtype == bool:
             chosen = self._obs[mask].to_numpy()
         else:

@@ -12,7 +12,7 @@ from .. import pl
 from .._core.errors import InputError
 from .._draw.states import read_embedding
 from .._pipeline.step import STEPS, Figure, Section
-from .._store.schema import DEFAULT_KEYS
+from .._store.schema import DEFAULT_KEYS, EMBEDDINGS
 from .._store.stored import Stored, is_result, result_keys
 from .part import Part
 from .prose import is_borrowed, section_of
@@ -110,7 +110,7 @@ def _by_variable(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
 
 
 def _if_embedded(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
-    for basis in ("umap", "tsne"):
+    for basis in EMBEDDINGS:
         with suppress(InputError):
             read_embedding(part.stored.adata, basis)
             yield _plot(part, step, figure, basis=basis)

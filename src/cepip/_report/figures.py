@@ -67,7 +67,8 @@ def _as_url(image: Image.Image, dpi: float) -> str:
         BytesIO(),
     )
     palette = np.array(light.getpalette(), np.uint8).reshape(-1, 3)
-    palette[light.getpixel((0, 0))] = image.getpixel((0, 0))  # the background, which was blended with its neighbours
+    # The background was blended with similar colours, and would stand out from the page.
+    palette[np.asarray(light)[0, 0]] = np.array(image.getpixel((0, 0)))
     light.putpalette(palette.tobytes())
     light.save(content, "png")
     return f"data:image/png;base64,{b64encode(content.getvalue()).decode()}"

@@ -23,6 +23,9 @@ DEFAULT_KEYS: dict[Kind, str] = {
 NORMALISED_LAYER = "cepip_log"
 """Where the command line puts the values that it has normalised."""
 
+EMBEDDINGS = ("umap", "tsne")
+"""The report draws the states on the first of these that `.obsm` has."""
+
 Slot = Literal["obs", "cells", "summary", "model", "tables"]
 
 

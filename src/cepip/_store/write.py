@@ -19,7 +19,7 @@ from .._core.labels import LABELS, final_groups
 from .._read.frames import from_codes, in_memory
 from . import checksum, migrate
 from .entry import Done
-from .schema import DEFAULT_KEYS, Kind, colors_name, obs_name, obsm_name
+from .schema import DEFAULT_KEYS, EMBEDDINGS, Kind, colors_name, obs_name, obsm_name
 from .stored import Stored, check_is_anndata, is_result, label_colors, label_order, result_keys
 
 
@@ -181,7 +181,8 @@ def detached(adata: AnnData) -> AnnData:
     raw = None if adata.raw is None else {"X": adata.raw.X, "var": adata.raw.var}
     layers = {name: layer for name, layer in adata.layers.items() if name is not None}
     ours = [*result_keys(adata, "fit"), *result_keys(adata, "programs")]
-    obsm: dict[str, Any] = {key: in_memory(values) if key in ours else values for key, values in adata.obsm.items()}
+    kept = [key for key in adata.obsm if key in ours or key.removeprefix("X_") in EMBEDDINGS]
+    obsm = {key: in_memory(adata.obsm[key]) for key in kept}
     obs, var = in_memory(adata.obs).copy(), in_memory(adata.var).copy()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*names are not unique")
