@@ -56,12 +56,14 @@ def report(request, _toy, tmp_path_factory):
         cepip.tl.programs(adata, **chosen)
         cepip.tl.cepip(adata, "GOI", cmrf=False, **chosen)
         cepip.tl.donor_shares(adata)
-        cepip.tl.deg(adata)
+        cepip.tl.deg(adata, ["PostIP_vs_PreIP", "PostIP_vs_NMPost"])
+        cepip.tl.controls(adata, n_sets=19)
         cepip.tl.associate(adata, ["cognition", "diagnosis"])
         for key in ("cepip", "cepip_programs"):
             cepip.tl.compare(adata, "diagnosis", counts_layer="counts", key=key)
         cepip.tl.diff_cscore(adata, "diagnosis", donor_key="donor", n_genes=8, layer="counts", depth_key="total_counts")
-    return cepip.save(adata, tmp_path_factory.mktemp("report"), source=f"{LONG}.h5ad", figures=is_one, dpi=20)
+    folder = tmp_path_factory.mktemp("report")
+    return cepip.save(adata, folder, source=f"{LONG}.h5ad", checks=False, figures=is_one, dpi=20)
 
 
 @pytest.fixture

@@ -100,6 +100,7 @@ def test_every_kind_of_result_has_its_numbers_in_its_section(study):
         ("conditions", f"percentage points {'higher' if share['estimate'] > 0 else 'lower'} in case than in control"),
         ("conditions", f"{outcome['beta_std']:+.2f} ({outcome['ci_low']:+.2f} to {outcome['ci_high']:+.2f})"),
         ("genes", f"are lower ({gene['gene']} at {2 ** -gene['log2fc']:.1f}-fold"),
+        ("relation", "The partners were found in these same cells"),
         ("checks", "Is it stronger than with matched genes? Yes"),
         ("screen", f"{partner['partner']} {partner['rs']:+.2f}"),
         ("scan", f"GOI ({cepip.get.scan(adata)['de'][0]:.0%})"),

@@ -98,7 +98,9 @@ class StabilityStep(Step):
             )
         by_donor = np.split(np.argsort(run.donors.codes, kind="stable"), np.cumsum(np.bincount(run.donors.codes))[:-1])
         cells = replace(run.cells, y_spine=band.y_spine if band else None)
-        resample = partial(self._resample, Run(cells, run.smoothing, cells.y, is_resample=True), by_donor if n_donors else None)
+        resample = partial(
+            self._resample, Run(cells, run.smoothing, cells.y, is_resample=True), by_donor if n_donors else None
+        )
         estimates, counts = [], np.zeros((2, 3, x.size))
         for values, tally in map_analyses(resample, range(self.n_resamples), n_threads, "Resamples"):
             estimates.append(values)

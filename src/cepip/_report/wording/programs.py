@@ -63,4 +63,4 @@ def programs(part: Part) -> Passage:
 
 
 def _holds(p: float) -> str:
-    return "Not tested" if p != p else f"{'Yes' if p < FDR else 'Not shown'} ({stated('p', p)})"
+    return "Not tested" if p != p else f"{'Yes' if p < FDR else 'Not clearly'} ({stated('p', p)})"

@@ -9,6 +9,7 @@ from ..._core.errors import OK
 from ..._core.labels import GROUPS, POST_IP, readable
 from ..._core.trust.verdict import percent
 from ..._pipeline.steps.fit import Fit
+from ..._store.programs import partners_in_programs
 from ..._store.stored import Stored, result_keys
 from ..methods import CEP_IP, adjusted_for, values_read
 from ..part import Part, records
@@ -39,7 +40,7 @@ def fit(part: Part) -> Passage:
     text += whose if len(partners) > 1 else partners[0]
     if "controls_de_depth_adjusted" in found:
         text += f", and {percent(found['controls_de_depth_adjusted'])} at equal sequencing depth"
-    findings = [f"{text}.{_direction(part)}{part.result('fit', Fit).adjustment()}"]
+    findings = [f"{text}.{part.result('fit', Fit).adjustment()}{_direction(part)}"]
     origin, method = _origin(part, partners)
     details: list[Block] = [f"{origin} They are {series(partners, _MAX_NAMED)}.", *_partner_table(part, partners)]
     trust = [found["verdict"]]
@@ -82,13 +83,15 @@ def _origin(part: Part, partners: list[str]) -> tuple[str, str]:
         rule = partner_rule(part.summary.get("partner_rule", "rank"), screen)
         return f"The partners were found in these same cells: {rule}.", f"Partners were {rule}."
     adata = part.stored.adata
-    for key in result_keys(adata, "programs"):
-        genes = Stored(adata, key, "programs").table("program_genes", columns=["program", "gene"])
-        if set(partners) <= set(genes["gene"][genes["program"] == part.goi]):
-            return (
-                f"{part.goi} is the hub of a program, and its partners are other genes of that program.",
-                "A program's hub was the gene of interest, and its other genes were the partners.",
-            )
+    for programs in (Stored(adata, key, "programs") for key in result_keys(adata, "programs")):
+        genes = programs.table("program_genes", part.subset if part.subset in programs.subsets else None, ["gene"])
+        for subset in genes["subset"][genes["gene"] == part.goi].unique():
+            _, of_gene = partners_in_programs(programs, subset)
+            if set(of_gene.get(part.goi, ())) == set(partners):
+                return (
+                    f"The partners are the other genes of the program that {part.goi} is in.",
+                    "One gene of a program was the gene of interest, and its other genes were the partners.",
+                )
     return "The partners were named by whoever ran the analysis.", "The partners were specified by name."
 
 
