@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import cepip
-from cepip._cli import commands, main
+from cepip._cli import main, output
 from cepip._read.donor_table import read_donor_table
 
 from support import PARTNERS, quietly
@@ -78,7 +78,7 @@ def test_the_report_outlives_the_annotated_file(monkeypatch, capsys, error, caus
         path.write_text("half")
         raise error
 
-    monkeypatch.setattr(commands, "write_file", fail)
+    monkeypatch.setattr(output, "write_file", fail)
     assert run() == 0
     for text in (capsys.readouterr().err, REPORT.read_text("utf-8")):
         assert f"05_annotated.h5ad could not be written, and is left out: {cause}" in text
@@ -97,12 +97,12 @@ def test_a_disk_that_fills(toy, limit, status):
     toy.write_h5ad("data.h5ad")
     code = f"""if True:
         import resource, sys
-        from cepip._cli import commands, main
-        save = commands.save_with
+        from cepip._cli import main, output
+        save = output.save_with
         def save_with_little_room(*args, **kwargs):
             resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
             return save(*args, **kwargs)
-        commands.save_with = save_with_little_room
+        output.save_with = save_with_little_room
         sys.exit(main())"""
     arguments = ["run", "data.h5ad", *OPTIONS, "--no-skcs"]
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 
 from .._core.errors import CepipWarning, InputError
 from .messages import Flags, one_line
@@ -21,10 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _logging_to_stderr(quiet=options.quiet), Flags().in_use():
             # Slow to import, and `--help` does not need them.
             from .._core.parallel import no_progress
-            from . import commands
 
             with no_progress() if options.quiet else nullcontext():
-                return getattr(commands, options.command)(options)
+                return import_module(f".{options.command}", __name__).main(options)
     except (InputError, OSError) as error:
         print(f"cepip: error: {one_line(error)}", file=sys.stderr)
         return 2

@@ -1,11 +1,13 @@
 """The library's messages, as the command line gives them."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from .._core.errors import Spelling
 from .parser import FLAGS
 
-_ON_BY_DEFAULT = {"check_values", "cmrf", "skcs"}
+_ON_BY_DEFAULT = {"adjust_depth", "check_values", "cmrf", "skcs"}
 
 
 class Flags(Spelling):
@@ -30,3 +32,19 @@ class Flags(Spelling):
 def one_line(message: object) -> str:
     """Join the lines of a message."""
     return " ".join(line.strip() for line in str(message).splitlines())
+
+
+@contextmanager
+def about(level: str) -> Iterator[None]:
+    """Begin the log's lines with a level's name, as the library does under `groupby`."""
+
+    def add_name(record: logging.LogRecord) -> bool:
+        record.msg, record.args = f"{level}: " * bool(level) + record.getMessage(), ()
+        return True
+
+    logger = logging.getLogger("cepip")
+    logger.addFilter(add_name)
+    try:
+        yield
+    finally:
+        logger.removeFilter(add_name)

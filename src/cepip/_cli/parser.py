@@ -3,9 +3,11 @@
 import argparse
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from .._docs import SHARED
+
+T = TypeVar("T")
 
 
 def _size(text: str) -> int | str:
@@ -45,8 +47,33 @@ METHOD_OPTIONS: dict[str, dict[str, Any]] = {
 }
 """Those that `cepip run` hands to `tl.cepip`."""
 
-FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*METHOD_OPTIONS, "goi", "depth_key")}
+_HELP = {
+    "partners": "Genes or numeric .obs columns, whose mean is the composite. By default they are screened for.",
+    "groupby": "A column of .obs, such as the cell type. Each level is analysed on its own.",
+    "mask_obs": "A boolean column of .obs that marks the cells to use.",
+    "exclude": "Genes that are kept out of programs and screens: names, or a boolean column of .var.",
+    "max_cells": "Search for programs or partners in a random sample of this many cells.",
+    "n_jobs": "Threads; -1 is all. By default, 1.",
+}
+"""Where the library's description speaks of Python."""
+
+PROGRAM_OPTIONS: dict[str, dict[str, Any]] = {
+    "program": {"metavar": "GENE", "help": "Run the method on this gene and its program, instead of the strongest."},
+    "n_genes": {"type": int, "metavar": "N", "help": "How many of the most detected genes are searched (2000)."},
+    "min_size": {"type": int, "metavar": "N", "help": "The fewest genes of a program (5)."},
+    "max_size": {"type": int, "metavar": "N", "help": "The most genes of a program (60)."},
+}
+
+_OWN = ("goi", "depth_key", "where", "scale", "reference", "compare", "outcomes")
+FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*METHOD_OPTIONS, *PROGRAM_OPTIONS, *_OWN)}
 FLAGS |= {"folder": "--data", "unit": "--deg"}
+COMPARISON_FLAGS = {
+    "variables": "--compare",
+    "reference": "--baseline",
+    "covariates": "--donor-covariates",
+    "donor_table": "--donor-table",
+    "counts_layer": "--counts-layer",
+}
 DEG_FLAGS = {"test": "--deg-test", "min_donors": "--min-donors"}
 ASSOCIATION_FLAGS = {
     "outcomes": "--outcomes",
@@ -54,6 +81,11 @@ ASSOCIATION_FLAGS = {
     "donor_table": "--donor-table",
     "min_donors": "--min-donors",
 }
+
+
+def given(value: T | None, default: T) -> T:
+    """Fill in a default that the parser lacks, since `--help` should not wait for the library's imports."""
+    return default if value is None else value
 
 
 class _Parser(argparse.ArgumentParser):
@@ -81,7 +113,7 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "--toy", action="store_true", help="Use the simulated cohort, which has donors, instead of PBMCs."
     )
-    _add_run_options(command("run", "Run the method on a file, and write a report.", None))
+    _add_run_options(command("run", "Find what varies together in a file, or replicate it, and write a report.", None))
     reproduce = command("reproduce", "Rerun a published analysis, and compare its values.", Path("cepip-reproduce"))
     reproduce.add_argument("study", choices=["seaad", "prostate"])
     reproduce.add_argument(
@@ -92,32 +124,84 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_run_options(run: argparse.ArgumentParser) -> None:
+    run.usage = "%(prog)s DATA --out DIR [--normalize] [--donor-key NAME] [--where COLUMN=VALUE] [options]"
     run.add_argument(
         "data", type=Path, metavar="DATA", help="An h5ad file or zarr folder: log values, or counts with --normalize."
     )
-    run.add_argument("--goi", required=True, metavar="GENE", help=SHARED["goi"].replace("`", ""))
-    run.add_argument("--normalize", action="store_true", help="Analyse log1p of the counts per 10,000.")
-    run.add_argument("--depth-key", metavar="NAME", help="The column of .obs with each cell's total count.")
-    run.add_argument("--backed", action="store_true", help="Leave the matrix on disk.")
     run.add_argument("--no-h5ad", dest="h5ad", action="store_false", help="Do not write the annotated AnnData.")
-    run.add_argument("--no-checks", dest="checks", action="store_false", help="Skip the controls, bend and bootstrap.")
 
-    method = run.add_argument_group("the method")
-    for name, options in METHOD_OPTIONS.items():
-        method.add_argument(FLAGS[name], help=SHARED[name].replace("`", "").replace("%", "%%"), **options)
+    def add(group: "argparse._ArgumentGroup", *names: str) -> None:
+        for name in names:
+            about = (_HELP.get(name) or SHARED[name]).replace("`", "").replace("%", "%%")
+            group.add_argument(FLAGS[name], help=about, **remaining.pop(name))
+
+    remaining = dict(METHOD_OPTIONS)
+    data = run.add_argument_group("values and cells")
+    data.add_argument("--normalize", action="store_true", help="Analyse log1p of the counts per 10,000.")
+    data.add_argument(
+        "--where",
+        action="append",
+        nargs="+",
+        default=[],
+        metavar="CONDITION",
+        help="The cells to use, by columns of .obs: cell_type=B,NK 'age>=50' 'batch!=3'. All conditions must hold.",
+    )
+    add(data, "donor_key", "groupby", "mask_obs", "layer", "use_raw", "gene_symbols", "covariates", "exclude")
+    data.add_argument("--depth-key", metavar="NAME", help="The column of .obs with each cell's total count.")
+    data.add_argument("--backed", action="store_true", help="Leave the matrix on disk.")
+    data.add_argument("--no-check-values", dest="check_values", action="store_false", help="Accept any values.")
+
+    programs = run.add_argument_group("what varies together? (without --goi)")
+    for name, options in PROGRAM_OPTIONS.items():
+        programs.add_argument(FLAGS[name], **options)
+
+    states = run.add_argument_group("which cells?")
+    states.add_argument("--goi", metavar="GENE", help=SHARED["goi"].replace("`", "") + " By default, a program's hub.")
+    add(states, "partners", "expressed_only", "direction")
+    states.add_argument(
+        "--no-checks", dest="checks", action="store_false", help="Skip the controls, bend and bootstrap."
+    )
+
+    _add_differences(run.add_argument_group("does it differ?"))
+
+    again = run.add_argument_group("does it replicate?")
+    again.add_argument(
+        "--reference", type=Path, metavar="FILE", help="Apply the results in this file, such as 05_annotated.h5ad."
+    )
+    again.add_argument(
+        "--scale", choices=["absolute", "rank"], help="Keep its thresholds, or match quantiles, as for another assay."
+    )
+
+    method = run.add_argument_group("the method's settings")
+    add(method, *remaining)
     method.add_argument("--no-skcs", dest="skcs", action="store_false", help="Stop after the inflection point.")
     method.add_argument("--no-cmrf", dest="cmrf", action="store_false", help="Stop after the core.")
-    method.add_argument("--no-check-values", dest="check_values", action="store_false", help="Accept any values.")
 
-    after = run.add_argument_group("downstream")
-    after.add_argument("--deg", choices=["donor", "cell"], help="Test every gene between the groups, by this unit.")
-    after.add_argument("--deg-test", choices=["moderated", "wilcoxon"], help="The test of --deg donor (moderated).")
-    after.add_argument("--outcomes", help="Donor outcomes to regress on the share of Post-IP cells.", **_NAMES)
-    after.add_argument("--donor-covariates", default=(), help="Donor variables to adjust those for.", **_NAMES)
-    after.add_argument(
+
+def _add_differences(group: "argparse._ArgumentGroup") -> None:
+    names: dict[str, Any] = {"default": [], "action": "extend", **_NAMES}
+    group.add_argument("--compare", help="Variables of donors or samples to compare, such as a diagnosis.", **names)
+    group.add_argument(
+        "--baseline",
+        help="The level that the others are compared with, or VARIABLE=LEVEL. By default one that reads like a "
+        "control, or else the first.",
+        **names | {"metavar": "LEVEL"},
+    )
+    group.add_argument(
+        "--counts-layer", metavar="NAME", help="The layer with raw counts, or X, for coupling. It is usually found."
+    )
+    group.add_argument("--outcomes", help="Donor outcomes to regress on the share of Post-IP cells.", **names)
+    group.add_argument("--donor-covariates", help="Variables to adjust --compare and --outcomes for.", **names)
+    group.add_argument(
         "--no-adjust-depth", dest="adjust_depth", action="store_false", help="Do not adjust those for depth, as in R."
     )
-    after.add_argument("--donor-table", type=Path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
-    after.add_argument(
-        "--min-donors", type=int, metavar="N", help="The fewest donors for --outcomes (20) and for --deg donor (5)."
+    group.add_argument("--donor-table", type=Path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
+    group.add_argument(
+        "--deg",
+        choices=["donor", "cell", "none"],
+        help="Test every gene between all four groups, by this unit. By default, between the two states by donor.",
+    )
+    group.add_argument("--deg-test", choices=["moderated", "wilcoxon"], help="The test by donor (moderated).")
+    group.add_argument(
+        "--min-donors", type=int, metavar="N", help="The fewest donors for --outcomes (20) and for testing genes (5)."
     )

@@ -1,0 +1,75 @@
+"""What follows the method: donors, conditions, genes and the checks of trust."""
+
+from argparse import Namespace
+
+import pandas as pd
+from anndata import AnnData
+
+from .. import get, tl
+from .._core.deg import CONTRASTS, DegSettings
+from .._core.errors import InputError
+from .._pipeline.steps.associate import AssociateStep
+from .._report.checks import run_cheap_checks
+from .._store.stored import Stored
+from .comparison import Comparison
+from .messages import Flags, about
+from .output import Findings
+from .parser import ASSOCIATION_FLAGS, DEG_FLAGS, given
+
+
+def follow_up(
+    adata: AnnData, found: Findings, comparison: Comparison | None, table: pd.DataFrame | None, options: Namespace
+) -> None:
+    """Run the later steps on each result, as far as it allows them."""
+    for key, level in found.analyses.items():
+        with about(level):
+            has_states = "group" in Stored(adata, key).cell_values
+            if options.donor_key and (has_states or options.outcomes):
+                _relate_to_donors(adata, key, table, options)
+            if comparison:
+                comparison.run(adata, key, table, options, found)
+            if options.deg in {"donor", "cell"}:
+                _test_genes(adata, key, None, options)
+            elif options.deg is None and options.donor_key and has_states:
+                _test_genes_if_possible(adata, key, options, found)
+            for note in run_cheap_checks(adata, key, options.n_jobs) if options.checks else ():
+                found.note(level, note)
+    for key in found.programs:
+        if comparison and len(get.program_summary(adata, key=key)):
+            comparison.run(adata, key, table, options, found)
+
+
+def _relate_to_donors(adata: AnnData, key: str, table: pd.DataFrame | None, options: Namespace) -> None:
+    tl.donor_shares(adata, key=key)
+    if options.outcomes:
+        with Flags(ASSOCIATION_FLAGS).in_use():
+            tl.associate(
+                adata,
+                options.outcomes,
+                covariates=options.donor_covariates,
+                adjust_depth=options.adjust_depth,
+                donor_table=table,
+                min_donors=given(options.min_donors, AssociateStep.min_donors),
+                key=key,
+            )
+
+
+def _test_genes_if_possible(adata: AnnData, key: str, options: Namespace, found: Findings) -> None:
+    """Test the high state against the low one. Nobody asked for that, so what prevents it does not end the run."""
+    try:
+        _test_genes(adata, key, CONTRASTS[0], options)
+    except InputError as error:
+        found.note(found.analyses[key], f"The genes were not tested between the states: {error}")
+
+
+def _test_genes(adata: AnnData, key: str, contrast: str | None, options: Namespace) -> None:
+    with Flags(DEG_FLAGS).in_use():
+        tl.deg(
+            adata,
+            contrast,
+            unit=options.deg or "donor",
+            test=options.deg_test,
+            min_donors=given(options.min_donors, DegSettings.min_donors),
+            key=key,
+            n_jobs=options.n_jobs,
+        )

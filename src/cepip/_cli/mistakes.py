@@ -1,0 +1,156 @@
+"""Mistakes in the flags and in the names of columns, which are caught before the long work."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.deg import DegSettings
+from .._core.errors import InputError, MissingError, arg, check_number, listing
+from .._core.parallel import thread_count
+from .._pipeline.start import later_steps
+from .._pipeline.steps.associate import AssociateStep
+from .._pipeline.steps.fit import FitStep
+from .._read.expression import Expression
+from .._read.frames import as_floats, column, did_you_mean, is_numeric
+from .messages import Flags
+from .output import ANNOTATED
+from .parser import ASSOCIATION_FLAGS, COMPARISON_FLAGS, DEG_FLAGS, FLAGS, METHOD_OPTIONS, PROGRAM_OPTIONS
+from .where import Cells
+
+_OF_A_GOI = ("partners", "direction", "rs", "tau", "n_partners", "min_pct", "min_mean")
+_OF_ANY_RUN = {"donor_key", "groupby", "mask_obs", "layer", "gene_symbols", "use_raw", "n_jobs"}
+
+
+def check_flags(options: Namespace) -> None:
+    """Refuse flags that contradict each other, would do nothing, or are out of range."""
+    inputs = [path.resolve() for path in (options.data, options.reference) if path is not None]
+    if (options.out.expanduser() / ANNOTATED).resolve() in inputs:
+        raise InputError("The results would replace an input file. Choose another --out.")
+    if options.normalize and (options.backed or options.use_raw):
+        raise InputError("--normalize works on .X or a layer in memory. Leave out --backed and --use-raw.")
+    _check_analysis(options)
+    _check_downstream(options)
+    _check_ranges(options)
+
+
+def _check_analysis(options: Namespace) -> None:
+    if options.reference:
+        fitting = ["goi", *PROGRAM_OPTIONS, *(name for name in METHOD_OPTIONS if name not in _OF_ANY_RUN)]
+        stops = [f"--no-{name}" for name in ("skcs", "cmrf") if not getattr(options, name)]
+        if flags := _given(options, fitting) + stops:
+            raise InputError(
+                f"--reference fits nothing: it takes its genes and settings from that file. {_drop(flags)}"
+            )
+    elif options.scale:
+        raise InputError("--scale needs --reference.")
+    elif options.goi and (flags := _given(options, PROGRAM_OPTIONS)):
+        raise InputError(f"With --goi, no programs are searched for. {_drop(flags)}")
+    elif not options.goi and (flags := _given(options, _OF_A_GOI)):
+        raise InputError(f"{', '.join(flags)}: without --goi, the partners are a program's genes. Name a --goi.")
+
+
+def _check_downstream(options: Namespace) -> None:
+    needing_donors = _given(options, ["compare", "outcomes"]) + ["--deg donor"] * (options.deg == "donor")
+    if needing_donors and not options.donor_key:
+        raise InputError(f"Donors are the replicates of {' and '.join(needing_donors)}, so these need --donor-key.")
+    if (options.donor_table or options.donor_covariates) and not (options.outcomes or options.compare):
+        raise InputError("--donor-table and --donor-covariates need --compare or --outcomes.")
+    if (options.baseline or options.counts_layer) and not options.compare:
+        raise InputError("--baseline and --counts-layer need --compare.")
+    tests_donors = options.donor_key and options.deg in {None, "donor"}
+    if options.deg_test and not tests_donors:
+        raise InputError("--deg-test needs --deg donor.")
+    if options.min_donors is not None and not (options.outcomes or tests_donors):
+        raise InputError("--min-donors needs --outcomes or --deg donor.")
+    for name in [*options.compare, *options.outcomes]:
+        if name in (options.covariates or ()):
+            raise InputError(f"--covariates {name} would erase the difference that is to be tested. Leave it out.")
+    if options.groupby in options.compare:
+        raise InputError(
+            f"--groupby {options.groupby} gives each level its own threshold, which erases the difference that "
+            "--compare tests. Leave it out."
+        )
+    if options.compare and options.donor_key in [*options.compare, *options.donor_covariates]:
+        raise InputError(
+            f"{options.donor_key!r} names the donors, which are the replicates, and are paired without being asked. "
+            "Remove it from --compare and --donor-covariates."
+        )
+
+
+def _check_ranges(options: Namespace) -> None:
+    """Have the steps check their settings now, since the search for programs comes before them."""
+    settings = {name: value for name in METHOD_OPTIONS if (value := getattr(options, name)) is not None}
+    for step in (FitStep, *later_steps(skcs=True, cmrf=True)):
+        step.from_params(settings)
+    thread_count(options.n_jobs)
+    check_number("min_donor_cells", options.min_donor_cells or 0, 0, whole=True)
+    if options.min_donors is not None:
+        with Flags(DEG_FLAGS).in_use():
+            DegSettings(min_donors=options.min_donors)
+            if options.outcomes:
+                AssociateStep(options.outcomes, min_donors=options.min_donors)
+
+
+def _given(options: Namespace, names: Iterable[str]) -> list[str]:
+    values = {FLAGS[name]: getattr(options, name) for name in names}
+    return [flag for flag, value in values.items() if value is not None and value is not False and value != []]
+
+
+def _drop(flags: list[str]) -> str:
+    return f"Leave out {', '.join(flags)}."
+
+
+def check_names(expression: Expression, cells: Cells, table: pd.DataFrame | None, options: Namespace) -> None:
+    """Refuse genes, layers and columns that are not there, and columns that are incomplete in the chosen cells."""
+    adata = expression.adata
+    for argument in ("goi", "program", "partners"):
+        if names := getattr(options, argument):
+            expression.locate(np.ravel(names).tolist(), argument, allow_obs=argument != "program")
+    if options.counts_layer not in {None, "X"}:
+        with Flags({"layer": "--counts-layer"}).in_use():
+            Expression(adata, options.counts_layer)
+    chosen = cells.mask
+    if options.groupby:
+        chosen = chosen & column(adata.obs, options.groupby, "groupby").notna().to_numpy()
+    for argument in ("donor_key", "depth_key", "covariates"):
+        for name in np.ravel(getattr(options, argument) or []).tolist():
+            _check_complete(column(adata.obs, name, argument)[chosen], argument)
+    with Flags(ASSOCIATION_FLAGS | COMPARISON_FLAGS).in_use():
+        for name in options.outcomes:
+            donor_variable(adata, table, name, "outcomes", chosen)
+        for name in options.donor_covariates:
+            donor_variable(adata, table, name, "covariates", chosen)
+        for name in options.compare:
+            if (values := donor_variable(adata, table, name, "variables", chosen)).nunique() < 2:
+                found = listing(values.dropna().unique()) or "missing"
+                raise InputError(f"--compare: {name!r} is {found} in all of these cells, so nothing can be compared.")
+
+
+def _check_complete(values: pd.Series, argument: str) -> None:
+    if missing := np.count_nonzero(values.isna()):
+        raise InputError(
+            f"{arg(argument)}: {values.name!r} is missing in {missing:,} cells. "
+            f"Leave them out with --where '{values.name}!=NA'."
+        )
+    if is_numeric(values) and (infinite := np.count_nonzero(np.isinf(as_floats(values)))):
+        raise InputError(
+            f"{arg(argument)}: {values.name!r} is infinite in {infinite:,} cells. "
+            f"Leave them out with --where '{values.name}>-inf' '{values.name}<inf'."
+        )
+
+
+def donor_variable(
+    adata: AnnData, table: pd.DataFrame | None, name: str, argument: str, chosen: np.ndarray
+) -> pd.Series:
+    """Return a variable's values in the donor table, whatever their heading's case, or else in the chosen cells."""
+    if table is None:
+        return column(adata.obs, name, argument)[chosen]
+    if headings := [heading for heading in table.columns if heading.casefold() == name.casefold()]:
+        return table[name if name in headings else headings[0]]
+    if name not in adata.obs.columns:
+        hint = did_you_mean(name, [*table.columns, *adata.obs.columns]) or f" The table has {listing(table)}."
+        raise MissingError(f"{arg(argument)}: there is no column {name!r} in --donor-table or `.obs`.{hint}")
+    return column(adata.obs, name, argument)[chosen]

@@ -1,0 +1,42 @@
+"""`cepip run`."""
+
+from argparse import Namespace
+
+import pandas as pd
+from anndata import AnnData
+
+from .._read.donor_table import read_donor_table
+from .._read.expression import Expression
+from .analyse import analyse_gene, analyse_programs, excluded
+from .comparison import Comparison
+from .downstream import follow_up
+from .files import read_file
+from .mistakes import check_flags, check_names
+from .normalise import add_normalised_layer
+from .output import Findings, Output
+from .where import choose_cells
+
+
+def main(options: Namespace) -> int:
+    """Analyse a file."""
+    check_flags(options)
+    output = Output.open(options.out, figures=options.figures, annotated=options.h5ad)
+    needed = [*options.compare, *options.outcomes, *options.donor_covariates]
+    table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"], needed)
+    adata = read_file(options.data, backed=options.backed)
+    output.save(adata, analyse(adata, options, table), options.data.name)
+    return 0
+
+
+def analyse(adata: AnnData, options: Namespace, table: pd.DataFrame | None = None) -> Findings:
+    """Check the names in the options against the data, and then do all that they ask for."""
+    expression = Expression(adata, options.layer, options.use_raw, options.gene_symbols, options.check_values)
+    cells = choose_cells(adata, options.where, options.mask_obs)
+    check_names(expression, cells, table, options)
+    expression.allowed(excluded(options))
+    comparison = Comparison.plan(expression, cells, table, options) if options.compare else None
+    if options.normalize:
+        options.layer = add_normalised_layer(expression, options.depth_key)
+    found = analyse_gene(adata, cells, options) if options.goi else analyse_programs(adata, cells, options)
+    follow_up(adata, found, comparison, table, options)
+    return found
