@@ -1,7 +1,8 @@
 """Tables as one workbook, with those too large for a sheet as CSV. Text is never read as a formula."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +10,101 @@ import numpy as np
 import pandas as pd
 import xlsxwriter
 
+from .columns import Topic
 from .folder import WORKBOOK, Names
 
 _MAX_CELL_ROWS = 5000
 _MAX_VALUES = 2_000_000
 _MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 1_048_575, 16_384, 32_767
 _MAX_EXACT_INTEGER = 10**15 - 1  # a spreadsheet keeps 15 digits
+_WIDEST = 50
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "title": {"bold": True, "font_size": 14},
+    "heading": {"bold": True, "valign": "top", "text_wrap": True},
+    "header": {"bold": True},
+    "text": {"valign": "top", "text_wrap": True},
+    "link": {"valign": "top", "font_color": "#0563C1", "underline": 1},
+}
+_KEY = "What each column of each table means."
 
 
-def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
-    """Write the tables in order."""
-    sheets, files = Names(31), Names(60)
+@dataclass(frozen=True)
+class _Placed:
+    """A table, and the sheet or file that it goes to."""
+
+    table: pd.DataFrame
+    topic: Topic
+    place: str
+    is_sheet: bool
+
+
+def write_tables(
+    tables: Mapping[str, pd.DataFrame],
+    folder: Path,
+    *,
+    topics: Mapping[str, Topic] | None = None,
+    findings: Mapping[str, Sequence[str]] | None = None,
+) -> None:
+    """Write an overview with the `findings` under their headings, a key to the columns, and the tables in order."""
+    sheets, files, placed = Names(31), Names(60), []
+    for name, table in tables.items():
+        topic = (topics or {}).get(name, Topic(name))
+        is_sheet = _fits_a_sheet(topic.name, table)
+        placed.append(_Placed(table, topic, sheets(name) if is_sheet else f"03_{files(name)}.csv", is_sheet))
+    overview, key = sheets("overview"), sheets("columns")
+    # The warning that tables are of other cells comes before all else.
+    leading = [item.place for item in placed if item.topic.name == "other_cells"]
+    order = dict.fromkeys([*leading, overview, key, *(item.place for item in placed if item.is_sheet)])
     with xlsxwriter.Workbook(folder / WORKBOOK, {"constant_memory": True}) as workbook:
-        bold = workbook.add_format({"bold": True})
-        for name, table in tables.items():
-            if _fits_a_sheet(name, table):
-                _write_sheet(workbook.add_worksheet(sheets(name)), table, bold)
+        styles = {name: workbook.add_format(style) for name, style in _STYLES.items()}
+        by_name = {name: workbook.add_worksheet(name) for name in order}
+        _write_overview(by_name[overview], findings or {}, placed, key, styles)
+        _write_key(by_name[key], placed, styles)
+        for item in placed:
+            if item.is_sheet:
+                _fit_columns(by_name[item.place], item.table)
+                _write_sheet(by_name[item.place], item.table, styles["header"])
             else:
-                _write_csv(table, folder / f"03_{files(name)}.csv")
+                _write_csv(item.table, folder / item.place)
+
+
+def _write_overview(
+    sheet: Any, findings: Mapping[str, Sequence[str]], placed: Sequence[_Placed], key: str, styles: Mapping[str, Any]
+) -> None:
+    _lay_out_for_reading(sheet, [32, 100], styles)
+    sheet.hide_gridlines(2)
+    sheet.write_string(0, 0, "Findings", styles["title"])
+    row = 1
+    for heading, sentences in findings.items():
+        sheet.write_string(row, 0, heading, styles["heading"])
+        for sentence in sentences:
+            sheet.write_string(row, 1, sentence)
+            row += 1
+        row += 1
+    sheet.write_string(row, 0, "Tables", styles["title"])
+    contents = [(key, True, _KEY), *((item.place, item.is_sheet, item.topic.about) for item in placed)]
+    for at, (place, is_sheet, about) in enumerate(contents, row + 1):
+        if is_sheet:
+            sheet.write_url(at, 0, f"internal:'{place}'!A1", styles["link"], place)
+        else:
+            sheet.write_string(at, 0, place)
+        sheet.write_string(at, 1, about + " It is a file beside this one." * (not is_sheet))
+
+
+def _write_key(sheet: Any, placed: Sequence[_Placed], styles: Mapping[str, Any]) -> None:
+    rows = [(item.place, name, item.topic.meaning(name)) for item in placed for name in map(str, item.table.columns)]
+    _lay_out_for_reading(sheet, [32, 28, 100], styles)
+    _write_sheet(sheet, pd.DataFrame(rows, columns=["table", "column", "meaning"]), styles["header"])
+    sheet.autofilter(0, 0, len(rows), 2)
+
+
+def _lay_out_for_reading(sheet: Any, widths: Sequence[int], styles: Mapping[str, Any]) -> None:
+    """Wrap the text, and print it on the width of one page."""
+    for column, width in enumerate(widths):
+        sheet.set_column(column, column, width, styles["text"])
+    sheet.set_landscape()
+    sheet.fit_to_pages(1, 0)
 
 
 def _is_text(values: pd.Series) -> bool:
@@ -59,11 +137,16 @@ def _for_a_sheet(column: pd.Series) -> list[Any]:
     return values
 
 
+def _fit_columns(sheet: Any, table: pd.DataFrame) -> None:
+    for column, (name, values) in enumerate(table.items()):
+        longest = max((len(str(text)) for text in values.iloc[:100]), default=0) if _is_text(values) else 0
+        sheet.set_column(column, column, max(9, len(str(name)), min(longest, _WIDEST)) + 2)
+
+
 def _write_sheet(sheet: Any, table: pd.DataFrame, bold: Any) -> None:
     sheet.freeze_panes(1, 0)
     for column, name in enumerate(table.columns):
         sheet.write_string(0, column, str(name), bold)
-        sheet.set_column(column, column, max(11, len(str(name)) + 2))
     columns = [_for_a_sheet(values) for _, values in table.items()]
     for row, values in enumerate(zip(*columns, strict=True), 1):
         for column, value in enumerate(values):
