@@ -21,7 +21,7 @@ from .contents import find_results, plots_of
 from .figures import save_figures
 from .folder import REPORT, check_folder, last_save, staged
 from .manifest import left_over
-from .outline import Outline
+from .outline import Outline, opening
 from .page import render
 from .part import Part
 from .tables import all_tables
@@ -121,7 +121,8 @@ def save_with(
     ]
     outline = Outline.of(parts, source)
     with _naming_the_cause(folder), staged(folder, settings, replaces) as scratch:
-        write_tables(all_tables(results, outdated, outline), scratch)
+        tables, topics = all_tables(results, outdated, outline)
+        write_tables(tables, scratch, topics=topics, findings=opening(outline))
         plots = [plot for part in parts if figures for plot in sorted(plots_of(part), key=lambda plot: plot.number)]
         pictures = save_figures(plots, scratch, dpi)
 

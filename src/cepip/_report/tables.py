@@ -8,16 +8,19 @@ from .. import get
 from .._core.errors import InputError
 from .._pipeline.step import STEPS
 from .._store.stored import Stored
+from .columns import Topic
 from .folder import Names
 from .outline import Outline
 
 
-def all_tables(results: Sequence[Stored], outdated: Mapping[str, str], outline: Outline) -> dict[str, pd.DataFrame]:
-    """Return the tables by name, led by a list of those that were computed on other cells, if there are any.
+def all_tables(
+    results: Sequence[Stored], outdated: Mapping[str, str], outline: Outline
+) -> tuple[dict[str, pd.DataFrame], dict[str, Topic]]:
+    """Return the tables and their topics by name, led by any list of those that were computed on other cells.
 
     Several analyses share their tables, as the levels of one do.
     """
-    names, marked = Names(200), []
+    names, marked, topics = Names(200), [], {}
     shared: dict[str, str] = {}
     pieces: dict[str, list[pd.DataFrame]] = {}
     are_several = sum(stored.kind == "fit" for stored in results) > 1
@@ -30,6 +33,7 @@ def all_tables(results: Sequence[Stored], outdated: Mapping[str, str], outline: 
                 else:
                     name = names(label)
                 pieces.setdefault(name, []).append(table)
+                topics[name] = Topic.of(label, stored.key, stored.kind)
                 if stored.key in outdated:
                     marked.append((stored.key, name, outdated[stored.key]))
         except InputError as error:
@@ -38,8 +42,8 @@ def all_tables(results: Sequence[Stored], outdated: Mapping[str, str], outline: 
             marked.append((stored.key, "", f"Further tables are left out. {error}"))
     tables = {name: _stacked(own) for name, own in pieces.items()}
     if not marked:
-        return tables
-    return {names("other_cells"): pd.DataFrame(marked, columns=["result", "table", "warning"])} | tables
+        return tables, topics
+    return {names("other_cells"): pd.DataFrame(marked, columns=["result", "table", "warning"])} | tables, topics
 
 
 def _told_apart(table: pd.DataFrame, stored: Stored, outline: Outline) -> pd.DataFrame:
