@@ -23,6 +23,8 @@ def follow_up(
     """Run the later steps on each result, as far as it allows them."""
     for key, level in found.analyses.items():
         with about(level):
+            for note in run_cheap_checks(adata, key, options.n_jobs) if options.checks else ():
+                found.note(level, note)
             has_states = "group" in Stored(adata, key).cell_values
             if options.donor_key and (has_states or options.outcomes):
                 _relate_to_donors(adata, key, table, options)
@@ -32,8 +34,6 @@ def follow_up(
                 _test_genes(adata, key, None, options)
             elif options.deg is None and options.donor_key and has_states:
                 _test_genes_if_possible(adata, key, options, found)
-            for note in run_cheap_checks(adata, key, options.n_jobs) if options.checks else ():
-                found.note(level, note)
     for key in found.programs:
         if comparison and len(get.program_summary(adata, key=key)):
             comparison.run(adata, key, table, options, found)

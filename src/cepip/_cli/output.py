@@ -1,6 +1,6 @@
 """The folder of results, and what is printed at the end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -9,9 +9,10 @@ import matplotlib
 from anndata import AnnData
 
 from .._report.folder import check_folder, last_save
-from .._report.prose import verdict
+from .._report.outline import Outline
+from .._report.part import Part
 from .._report.saving import save_with
-from .._store.stored import Stored
+from .._store.stored import open_result
 from .files import write_file
 from .messages import one_line
 
@@ -52,22 +53,32 @@ class Output:
 
     def save(self, adata: AnnData, found: Findings, source: str) -> None:
         """Write the report and its files, and print the result."""
-        keys: Sequence[str] = list(found.analyses)
         path = save_with(
             adata,
             self.folder,
-            keys=keys,
+            keys=list(found.analyses),
             source=source,
             figures=self.figures,
             notes=found.notes,
             extra_files={ANNOTATED: lambda path: write_file(adata, path)} if self.annotated else {},
             replaces=self.replaces,
         )
-        for key, level in found.analyses.items():
-            stored = Stored(adata, key)
-            for subset in stored.subsets:
-                name = subset if stored.is_split else level
-                print(f"{name}: " * bool(name) + one_line(verdict(stored, subset)))
-        for note in found.notes:
-            print(one_line(note))
+        for line in [*_in_words(adata, found), *found.notes]:
+            print(one_line(line))
         print(f"Report: {path}")
+
+
+def _in_words(adata: AnnData, found: Findings) -> Iterator[str]:
+    """Yield what the report opens with. For a named gene the verdict comes first, where scripts look for it."""
+    results = [open_result(adata, key) for key in (*found.analyses, *found.programs)]
+    outline = Outline.of([Part(stored, subset, "") for stored in results for subset in stored.subsets], None)
+    for chapter in outline.chapters:
+        if found.programs:
+            first, rest = (
+                chapter.cells,
+                [*chapter.findings, *[f"{chapter.grade}. {chapter.verdict}"] * bool(chapter.grade)],
+            )
+        else:
+            first, rest = chapter.verdict, chapter.findings
+        yield f"{outline.heading(chapter)}: " * (outline.groupby is not None or len(outline.chapters) > 1) + first
+        yield from (f"- {text}" for text in rest)
