@@ -10,7 +10,7 @@ from .parser import build_parser
 from .run import analyse
 
 _TOY = "--donor-key donor --compare diagnosis --outcomes cognition pathology --donor-covariates age sex"
-_PBMC = "--use-raw --where bulk_labels=Dendritic"
+_PBMC = "--use-raw --where 'bulk_labels=CD14+ Monocyte'"
 
 
 def main(options: Namespace) -> int:
@@ -22,7 +22,7 @@ def main(options: Namespace) -> int:
         import scanpy
 
         adata, source, flags = scanpy.datasets.pbmc68k_reduced(), "scanpy's pbmc68k_reduced", _PBMC
-    command = ["run", "DATA", *flags.split(), "--out", str(options.out)]
+    command = ["run", "DATA", *shlex.split(flags), "--out", str(options.out)]
     logger.info("With %s as DATA, this is: cepip %s", source, shlex.join(command))
     output.save(adata, analyse(adata, build_parser().parse_args(command)), source)
     return 0

@@ -8,6 +8,7 @@ from typing import Self
 import matplotlib
 from anndata import AnnData
 
+from .._pipeline.messages import logger
 from .._report.folder import check_folder, last_save
 from .._report.outline import Outline
 from .._report.part import Part
@@ -53,6 +54,7 @@ class Output:
 
     def save(self, adata: AnnData, found: Findings, source: str) -> None:
         """Write the report and its files, and print the result."""
+        logger.info("Writing the report.\n")
         path = save_with(
             adata,
             self.folder,
