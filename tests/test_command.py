@@ -141,7 +141,7 @@ def test_the_lack_of_coupling_is_explained(cohort, capsys, flags, cause):
         ("--program mod1", "Did you mean 'MOD1'"),
         ("--exclude mito", "--exclude: 'mito' not found"),
         ("--folds 1", "--folds 1 must be"),
-        ("--scale rank", "needs --reference"),
+        ("--scale rank", "need --reference"),
         ("--reference old.h5ad --goi GOI --kappa 0 --no-cmrf", "Leave out --goi, --kappa, --no-cmrf."),
         ("--reference out/05_annotated.h5ad", "would replace an input"),
     ],

@@ -38,14 +38,18 @@ def check_flags(options: Namespace) -> None:
 
 def _check_analysis(options: Namespace) -> None:
     if options.reference:
+        if options.compare and not options.reference.expanduser().exists():
+            raise InputError(
+                f"--reference: there is no file {str(options.reference)!r}. To name a level of --compare, use --baseline."
+            )
         fitting = ["goi", *PROGRAM_OPTIONS, *(name for name in METHOD_OPTIONS if name not in _OF_ANY_RUN)]
         stops = [f"--no-{name}" for name in ("skcs", "cmrf") if not getattr(options, name)]
         if flags := _given(options, fitting) + stops:
             raise InputError(
                 f"--reference fits nothing: it takes its genes and settings from that file. {_drop(flags)}"
             )
-    elif options.scale:
-        raise InputError("--scale needs --reference.")
+    elif options.scale or options.reference_level:
+        raise InputError("--scale and --reference-level need --reference.")
     elif options.goi and (flags := _given(options, PROGRAM_OPTIONS)):
         raise InputError(f"With --goi, no programs are searched for. {_drop(flags)}")
     elif not options.goi and (flags := _given(options, _OF_A_GOI)):

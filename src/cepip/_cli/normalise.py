@@ -9,6 +9,7 @@ from .._core.errors import InputError, arg
 from .._read.depth import depth_of_counts
 from .._read.expression import Expression
 from .._read.kind import check_kind
+from .._store.stored import result_keys
 
 _LAYER = "cepip_log"
 
@@ -16,7 +17,7 @@ _LAYER = "cepip_log"
 def add_normalised_layer(expression: Expression, depth_key: str | None) -> str:
     """Add log1p of the counts per 10,000 as a layer, and return its name."""
     adata: AnnData = expression.adata
-    if _LAYER in adata.layers and "cepip" not in adata.uns:
+    if _LAYER in adata.layers and not (result_keys(adata, "fit") or result_keys(adata, "programs")):
         raise InputError(
             f"The layer {_LAYER!r} would be replaced. Analyse it with {arg('layer', _LAYER)}, or rename it."
         )

@@ -75,7 +75,7 @@ def _in_words(adata: AnnData, found: Findings) -> Iterator[str]:
     results = [open_result(adata, key) for key in (*found.analyses, *found.programs)]
     outline = Outline.of([Part(stored, subset, "") for stored in results for subset in stored.subsets], None)
     for chapter in outline.chapters:
-        if found.programs:
+        if found.programs or chapter.parts[0].stored.is_projected:
             first, rest = (
                 chapter.cells,
                 [*chapter.findings, *[f"{chapter.grade}. {chapter.verdict}"] * bool(chapter.grade)],

@@ -66,7 +66,7 @@ PROGRAM_OPTIONS: dict[str, dict[str, Any]] = {
 
 _OWN = ("goi", "depth_key", "where", "scale", "reference", "compare", "outcomes")
 FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*METHOD_OPTIONS, *PROGRAM_OPTIONS, *_OWN)}
-FLAGS |= {"folder": "--data", "unit": "--deg"}
+FLAGS |= {"folder": "--data", "unit": "--deg", "subset": "--reference-level"}
 COMPARISON_FLAGS = {
     "variables": "--compare",
     "reference": "--baseline",
@@ -170,6 +170,9 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     )
     again.add_argument(
         "--scale", choices=["absolute", "rank"], help="Keep its thresholds, or match quantiles, as for another assay."
+    )
+    again.add_argument(
+        "--reference-level", metavar="LEVEL", help="Apply one level of its --groupby to all the chosen cells."
     )
 
     method = run.add_argument_group("the method's settings")

@@ -14,6 +14,7 @@ from .files import read_file
 from .mistakes import check_flags, check_names
 from .normalise import add_normalised_layer
 from .output import Findings, Output
+from .replicate import Replication
 from .where import choose_cells
 
 
@@ -23,13 +24,18 @@ def main(options: Namespace) -> int:
     output = Output.open(options.out, figures=options.figures, annotated=options.h5ad)
     needed = [*options.compare, *options.outcomes, *options.donor_covariates]
     table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"], needed)
+    replication = options.reference and Replication.open(options.reference, options.reference_level)
     adata = read_file(options.data, backed=options.backed)
-    output.save(adata, analyse(adata, options, table), options.data.name)
+    output.save(adata, analyse(adata, options, table, replication), options.data.name)
     return 0
 
 
-def analyse(adata: AnnData, options: Namespace, table: pd.DataFrame | None = None) -> Findings:
+def analyse(
+    adata: AnnData, options: Namespace, table: pd.DataFrame | None = None, replication: Replication | None = None
+) -> Findings:
     """Check the names in the options against the data, and then do all that they ask for."""
+    if replication:
+        options.donor_key = options.donor_key or replication.donor_key_in(adata)
     expression = Expression(adata, options.layer, options.use_raw, options.gene_symbols, options.check_values)
     cells = choose_cells(adata, options.where, options.mask_obs)
     check_names(expression, cells, table, options)
@@ -37,6 +43,9 @@ def analyse(adata: AnnData, options: Namespace, table: pd.DataFrame | None = Non
     comparison = Comparison.plan(expression, cells, table, options) if options.compare else None
     if options.normalize:
         options.layer = add_normalised_layer(expression, options.depth_key)
-    found = analyse_gene(adata, cells, options) if options.goi else analyse_programs(adata, cells, options)
+    if replication:
+        found = replication.run(adata, cells, options)
+    else:
+        found = analyse_gene(adata, cells, options) if options.goi else analyse_programs(adata, cells, options)
     follow_up(adata, found, comparison, table, options)
     return found
