@@ -357,8 +357,8 @@ def test_every_option_of_run_has_a_case():
 
 
 @pytest.mark.parametrize(("flags", "expected"), RUN_CASES, ids=[flags for flags, _ in RUN_CASES])
-def test_run_hands_on_a_flag_and_otherwise_the_defaults(flags, expected, tmp_path):
-    ad.AnnData(np.ones((2, 2))).write_h5ad(tmp_path / "data.h5ad")
+def test_run_hands_on_a_flag_and_otherwise_the_defaults(flags, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr("cepip._cli.run.read_file", lambda *_, **__: cohort())
     signature = inspect.signature(tl.cepip)
     with mock.patch.object(tl, "cepip", side_effect=cepip.InputError("Far enough.")) as tool:
         main(["run", str(tmp_path / "data.h5ad"), "--out", str(tmp_path / "out"), "--goi", "GOI", *flags.split()])

@@ -10,8 +10,12 @@ import pytest
 import cepip
 from cepip import get, tl
 from cepip._cli import main
+from cepip._cli.messages import Flags
+from cepip._cli.parser import build_parser
+from cepip._cli.replicate import Replication
+from cepip._cli.run import analyse
 
-from support import PARTNERS, assert_same_table
+from support import PARTNERS, assert_same_table, quietly
 
 PROGRAMS = "cepip_programs"
 
@@ -40,6 +44,13 @@ def run(adata, flags, out="out"):
     return ad.read_h5ad(f"{out}/05_annotated.h5ad")
 
 
+def notes_of(adata, flags, replication=None):
+    """Run in place, without the files."""
+    options = build_parser().parse_args(["run", "data", "--out", "out", "--no-checks", *flags.split()])
+    with quietly(), Flags().in_use():
+        return " ".join(analyse(adata, options, replication=replication).notes)
+
+
 def with_a_stronger_program_that_has_no_ip(adata):
     """Twenty genes rise together, but each has only two values."""
     rng, values = np.random.default_rng(0), adata.X.toarray()
@@ -66,15 +77,34 @@ def test_from_counts_to_findings(cohort, capsys):
     assert get.summary(found)["verdict"][0] in capsys.readouterr().out
 
 
-def test_each_level_gets_its_own_analysis(cohort, capsys):
-    cohort.obs["cell_type"] = cohort.obs["cell_type"].cat.add_categories("rare")
-    cohort.obs.loc[cohort.obs_names[:10], "cell_type"] = "rare"
-    found = run(cohort, "--donor-key donor --groupby cell_type --where age!=NA --compare diagnosis --baseline case")
-    for level, key in {"L2/3": "cepip_L2_3", "programs": "cepip_programs_2"}.items():
+def test_each_level_gets_its_own_analysis_and_is_replicated_in_its_own_cells(cohort, capsys):
+    obs, keys = cohort.obs, {"L2/3": "cepip_L2_3", "programs": "cepip_programs_2"}
+    obs["cell_type"] = obs["cell_type"].cat.add_categories("rare")
+    obs.loc[obs.index[:10], "cell_type"] = "rare"
+    obs["arm"] = np.where(obs["cell_type"] == "L2/3", obs["sex"], "F")  # one level lacks the baseline
+    found = run(cohort, "--donor-key donor --groupby cell_type --compare arm --baseline M --no-skcs --deg none")
+    for level, key in keys.items():
         assert found.uns[key]["params"]["goi"] == get.program_summary(found, subset=level)["program"][0]
-        assert get.cells(found, key=key).index.equals(found.obs_names[found.obs["cell_type"] == level])
-        assert get.compare(found, key=key)["reference"].tolist() == ["case"] * 3
+        assert get.cells(found, key=key).index.equals(obs.index[obs["cell_type"] == level])
+    assert get.compare(found, key="cepip_L2_3")["reference"].tolist() == ["M"] * 3
     assert "rare: " in capsys.readouterr().out
+
+    reference, new = Path("out/05_annotated.h5ad"), cohort.copy()
+    assert command(cohort, f"--reference {reference} --where cell_type=programs --no-h5ad", "again") == 0
+    assert "The relation replicates" in capsys.readouterr().out
+    new.obs = new.obs.rename(columns={"cell_type": "kind"})
+    with pytest.raises(cepip.InputError, match=r"--groupby, or one of them as --reference-level: 'L2/3'"):
+        notes_of(new, "", Replication.open(reference, None))
+    notes_of(new, "--groupby kind --donor-key donor --compare diagnosis", Replication.open(reference, None))
+    for key in keys.values():
+        assert get.cells(new, key=key)["ip_side"].equals(get.cells(found, key=key)["ip_side"])
+    assert get.project(new, key=PROGRAMS)["replicates"].tolist() == [True, True]
+    assert get.compare(new, key=PROGRAMS)["pval"].notna().all()
+
+    lacking = cohort[:, cohort.var_names != "MOD8"].copy()
+    notes = notes_of(lacking, "--reference-level L2/3", Replication.open(reference, "L2/3"))
+    assert "could not be applied. The reference's 'MOD8' is not among" in notes
+    assert get.project(lacking, key=PROGRAMS)["n_genes_found"].tolist() == [8]
 
 
 def test_no_program_is_a_result(cohort, capsys):
@@ -85,37 +115,46 @@ def test_no_program_is_a_result(cohort, capsys):
     assert "No program" in capsys.readouterr().out
 
 
-def test_the_next_program_is_tried(cohort, capsys):
-    found = run(with_a_stronger_program_that_has_no_ip(cohort), "--no-check-values")
-    first, second = get.program_summary(found)["program"]
-    assert (found.uns["cepip"]["params"]["goi"], get.summary(found)["status"][0]) == (second, "ok")
-    for text in (capsys.readouterr().out, Path("out/00_report.html").read_text("utf-8")):
-        assert f"On that of {first} it stopped" in text
+def test_the_next_program_is_tried(cohort):
+    notes = notes_of(with_a_stronger_program_that_has_no_ip(cohort), "--no-check-values --no-skcs")
+    first, second = get.program_summary(cohort)["program"]
+    assert (cohort.uns["cepip"]["params"]["goi"], get.summary(cohort)["status"][0]) == (second, "ok")
+    assert f"On that of {first} it stopped" in notes
 
 
-def test_if_the_method_finishes_nowhere_the_strongest_is_kept(cohort, capsys):
-    found = run(cohort, "--donor-key donor --compare sex --min-spine-cells 5000")
-    assert found.uns["cepip"]["params"]["goi"] == get.program_summary(found)["program"][0]
-    assert get.compare(found)["pval"].notna().all()
-    assert "does not finish" in capsys.readouterr().out
+def test_if_the_method_finishes_nowhere_the_strongest_is_kept(cohort):
+    cohort.X = cohort.X.toarray()
+    cohort.X[:, 30:36] = cohort.X[::-1, :6]
+    notes = notes_of(cohort, "--no-check-values --donor-key donor --compare sex --min-spine-cells 5000")
+    first, _ = get.program_summary(cohort)["program"]
+    assert cohort.uns["cepip"]["params"]["goi"] == first
+    assert get.compare(cohort)["pval"].notna().all()
+    assert f"any of the 2 strongest programs. On that of {first} it stopped" in notes
 
 
 def test_a_program_can_be_chosen(cohort):
-    params = run(cohort, "--program MOD3 --exclude MOD8 --no-skcs").uns["cepip"]["params"]
+    notes_of(cohort, "--program MOD3 --exclude MOD8 --no-skcs")
+    params = cohort.uns["cepip"]["params"]
     assert (params["goi"], set(params["partners"])) == ("MOD3", {"GOI", *PARTNERS} - {"MOD3", "MOD8"})
+    assert "HK1 is in no program" in notes_of(cohort, "--program HK1")
 
 
-@pytest.mark.parametrize(("flags", "cause"), [("", "--counts-layer"), ("--expressed-only", "--expressed-only")])
-def test_the_lack_of_coupling_is_explained(cohort, capsys, flags, cause):
-    if not flags:
+@pytest.mark.parametrize(("levels", "baseline"), [(["AD", "Healthy control"], "Healthy control"), ([2, 1], "1")])
+def test_the_default_baseline(cohort, levels, baseline):
+    cohort.obs["arm"] = np.array(levels)[cohort.obs["sex"].cat.codes]
+    notes_of(cohort, "--goi GOI --donor-key donor --compare arm --no-skcs --deg none")
+    assert get.compare(cohort)["reference"].tolist() == [baseline] * 3
+
+
+@pytest.mark.parametrize("cause", ["--counts-layer", "--depth-key", "--expressed-only"])
+def test_the_lack_of_coupling_is_explained(cohort, cause):
+    if cause == "--counts-layer":
         del cohort.layers["counts"]
-    pd.DataFrame({"donor": cohort.obs["donor"].unique(), "Arm": ["drug", "placebo"] * 6}).to_csv("donors.csv")
-    found = run(cohort, f"--goi GOI --donor-key donor --compare arm --donor-table donors.csv --no-skcs {flags}")
-    assert get.compare(found)[["trait", "reference"]].to_numpy().tolist() == [
-        ["share", "placebo"],
-        ["level", "placebo"],
-    ]
-    assert cause in capsys.readouterr().out
+    elif cause == "--depth-key":
+        del cohort.obs["total_counts"]
+    flags = "--goi GOI --donor-key donor --compare sex --no-skcs --deg none"
+    assert cause in notes_of(cohort, flags + " --expressed-only" * (cause == "--expressed-only"))
+    assert get.compare(cohort)["trait"].tolist() == ["share", "level"]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +174,10 @@ def test_the_lack_of_coupling_is_explained(cohort, capsys, flags, cause):
         ("--donor-key donor --compare sex --groupby sex", "erases the difference"),
         ("--donor-key donor --compare sex --covariates sex", "erase the difference"),
         ("--donor-key donor --compare donor", "names the donors"),
+        ("--donor-key donor --compare activity", "describes cells"),
+        ("--donor-key donor --compare ARM --donor-table donors.csv", "No donor of --donor-table"),
+        ("--reference data.h5ad", "holds no analysis"),
+        ("--donor-key donor --compare sex --reference F", "use --baseline"),
         ("--baseline control", "need --compare"),
         ("--partners MOD1 MOD2", "Name a --goi"),
         ("--goi GOI --min-size 3", "Leave out --min-size"),
@@ -150,6 +193,7 @@ def test_a_mistake_is_caught_before_the_work(cohort, monkeypatch, capsys, flags,
     for tool in ("programs", "cepip"):
         monkeypatch.setattr(tl, tool, None)
     cohort.obs["gaps"] = cohort.obs["donor"].where(cohort.obs["activity"] > 0)
+    pd.DataFrame({"donor": ["a", "b"], "arm": [1, 2]}).to_csv("donors.csv")
     assert command(cohort, flags) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line

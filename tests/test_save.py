@@ -81,7 +81,7 @@ def test_every_result_of_other_cells_is_marked(toy, tmp_path, rerun):
     figures = {"cepip": "13_fit.png", "screen": "11_screen_top_screen.png", "cscore": "28_cscore.png"}
     assert {key for key, name in figures.items() if not (tmp_path / name).exists()} == outdated
     sheets = pd.read_excel(tmp_path / "02_tables.xlsx", sheet_name=None)
-    assert next(iter(sheets)) == ("other_cells" if outdated else "summary")
+    assert next(iter(sheets)) == ("other_cells" if outdated else "overview")
     if outdated:
         assert set(sheets["other_cells"]["result"]) == outdated
         assert set(sheets["other_cells"]["table"]) < set(sheets)
@@ -124,7 +124,7 @@ def test_long_integers_keep_their_digits(tmp_path, monkeypatch, dtype, max_value
     if max_values == 1:
         table = pd.read_csv(tmp_path / "03_ids.csv", dtype={"id": str})
     else:
-        table = pd.read_excel(tmp_path / "02_tables.xlsx", dtype=object)
+        table = pd.read_excel(tmp_path / "02_tables.xlsx", "ids", dtype=object)
     assert table["id"].fillna("").tolist() == ["20240101123456789", "20240101123456790", "", "7"]
     assert table["n"].tolist() == [1, 2, 3, 10**15 - 1]
 

@@ -51,7 +51,7 @@ def test_every_column_of_every_table_is_explained(saved):
     assert "03_cells.csv" in tables
     meanings = key.set_index(["table", "column"])["meaning"]
     assert set(meanings.index) == {(name, column) for name, table in tables.items() for column in table}
-    assert meanings.index[meanings.isna()].tolist() == []
+    assert not meanings.isna().any(), meanings[meanings.isna()].to_string()
     assert set(tables) < set(overview.dropna().iloc[:, 0])
     assert len({meanings[name, "n_genes"] for name in ("deg_contrasts", "columns_summary", "ranking")}) == 3
 

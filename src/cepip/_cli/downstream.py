@@ -21,6 +21,8 @@ def follow_up(
     adata: AnnData, found: Findings, comparison: Comparison | None, table: pd.DataFrame | None, options: Namespace
 ) -> None:
     """Run the later steps on each result, as far as it allows them."""
+    if not found.analyses and (options.outcomes or options.deg in {"donor", "cell"}):
+        found.note("", "There are no states, so neither outcomes nor genes were tested.")
     for key, level in found.analyses.items():
         with about(level):
             for note in run_cheap_checks(adata, key, options.n_jobs) if options.checks else ():
@@ -29,14 +31,14 @@ def follow_up(
             if options.donor_key and (has_states or options.outcomes):
                 _relate_to_donors(adata, key, table, options)
             if comparison:
-                comparison.run(adata, key, table, options, found)
+                comparison.run(key, options, found)
             if options.deg in {"donor", "cell"}:
                 _test_genes(adata, key, None, options)
             elif options.deg is None and options.donor_key and has_states:
                 _test_genes_if_possible(adata, key, options, found)
     for key in found.programs:
         if comparison and len(get.program_summary(adata, key=key)):
-            comparison.run(adata, key, table, options, found)
+            comparison.run(key, options, found)
 
 
 def _relate_to_donors(adata: AnnData, key: str, table: pd.DataFrame | None, options: Namespace) -> None:

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from .._core.deg import DegSettings
-from .._core.errors import InputError, MissingError, arg, check_number, listing
+from .._core.errors import InputError, arg, check_number
 from .._core.parallel import thread_count
 from .._pipeline.start import later_steps
 from .._pipeline.steps.associate import AssociateStep
 from .._pipeline.steps.fit import FitStep
 from .._read.expression import Expression
-from .._read.frames import as_floats, column, did_you_mean, is_numeric
+from .._read.frames import as_floats, column, is_numeric
 from .messages import Flags
 from .output import ANNOTATED
 from .parser import ASSOCIATION_FLAGS, COMPARISON_FLAGS, DEG_FLAGS, FLAGS, METHOD_OPTIONS, PROGRAM_OPTIONS
+from .variables import Variables
 from .where import Cells
 
 _OF_A_GOI = ("partners", "direction", "rs", "tau", "n_partners", "min_pct", "min_mean")
@@ -40,7 +40,7 @@ def _check_analysis(options: Namespace) -> None:
     if options.reference:
         if options.compare and not options.reference.expanduser().exists():
             raise InputError(
-                f"--reference: there is no file {str(options.reference)!r}. To name a level of --compare, use --baseline."
+                f"--reference: there is no file {str(options.reference)!r}. To name a control, use --baseline."
             )
         fitting = ["goi", *PROGRAM_OPTIONS, *(name for name in METHOD_OPTIONS if name not in _OF_ANY_RUN)]
         stops = [f"--no-{name}" for name in ("skcs", "cmrf") if not getattr(options, name)]
@@ -107,30 +107,27 @@ def _drop(flags: list[str]) -> str:
     return f"Leave out {', '.join(flags)}."
 
 
-def check_names(expression: Expression, cells: Cells, table: pd.DataFrame | None, options: Namespace) -> None:
-    """Refuse genes, layers and columns that are not there, and columns that are incomplete in the chosen cells."""
+def check_names(expression: Expression, cells: Cells, table: pd.DataFrame | None, options: Namespace) -> Variables:
+    """Refuse genes and columns that are not there, and columns that are incomplete in the chosen cells."""
     adata = expression.adata
     for argument in ("goi", "program", "partners"):
         if names := getattr(options, argument):
             expression.locate(np.ravel(names).tolist(), argument, allow_obs=argument != "program")
-    if options.counts_layer not in {None, "X"}:
-        with Flags({"layer": "--counts-layer"}).in_use():
-            Expression(adata, options.counts_layer)
     chosen = cells.mask
     if options.groupby:
         chosen = chosen & column(adata.obs, options.groupby, "groupby").notna().to_numpy()
+        if not chosen.any():
+            raise InputError(f"--groupby: {options.groupby!r} is missing in all of these cells.")
     for argument in ("donor_key", "depth_key", "covariates"):
         for name in np.ravel(getattr(options, argument) or []).tolist():
             _check_complete(column(adata.obs, name, argument)[chosen], argument)
+    variables = Variables(adata, table, options.donor_key, np.flatnonzero(chosen))
+    named = {"variables": options.compare, "outcomes": options.outcomes, "covariates": options.donor_covariates}
     with Flags(ASSOCIATION_FLAGS | COMPARISON_FLAGS).in_use():
-        for name in options.outcomes:
-            donor_variable(adata, table, name, "outcomes", chosen)
-        for name in options.donor_covariates:
-            donor_variable(adata, table, name, "covariates", chosen)
-        for name in options.compare:
-            if (values := donor_variable(adata, table, name, "variables", chosen)).nunique() < 2:
-                found = listing(values.dropna().unique()) or "missing"
-                raise InputError(f"--compare: {name!r} is {found} in all of these cells, so nothing can be compared.")
+        for argument, names in named.items():
+            for name in names:
+                variables.check(name, argument)
+    return variables
 
 
 def _check_complete(values: pd.Series, argument: str) -> None:
@@ -144,17 +141,3 @@ def _check_complete(values: pd.Series, argument: str) -> None:
             f"{arg(argument)}: {values.name!r} is infinite in {infinite:,} cells. "
             f"Leave them out with --where '{values.name}>-inf' '{values.name}<inf'."
         )
-
-
-def donor_variable(
-    adata: AnnData, table: pd.DataFrame | None, name: str, argument: str, chosen: np.ndarray
-) -> pd.Series:
-    """Return a variable's values in the donor table, whatever their heading's case, or else in the chosen cells."""
-    if table is None:
-        return column(adata.obs, name, argument)[chosen]
-    if headings := [heading for heading in table.columns if heading.casefold() == name.casefold()]:
-        return table[name if name in headings else headings[0]]
-    if name not in adata.obs.columns:
-        hint = did_you_mean(name, [*table.columns, *adata.obs.columns]) or f" The table has {listing(table)}."
-        raise MissingError(f"{arg(argument)}: there is no column {name!r} in --donor-table or `.obs`.{hint}")
-    return column(adata.obs, name, argument)[chosen]

@@ -38,9 +38,9 @@ def analyse(
         options.donor_key = options.donor_key or replication.donor_key_in(adata)
     expression = Expression(adata, options.layer, options.use_raw, options.gene_symbols, options.check_values)
     cells = choose_cells(adata, options.where, options.mask_obs)
-    check_names(expression, cells, table, options)
+    variables = check_names(expression, cells, table, options)
     expression.allowed(excluded(options))
-    comparison = Comparison.plan(expression, cells, table, options) if options.compare else None
+    comparison = Comparison.plan(expression, variables, options) if options.compare else None
     if options.normalize:
         options.layer = add_normalised_layer(expression, options.depth_key)
     if replication:
