@@ -21,7 +21,13 @@ from cepip._read.donor_table import read_donor_table
 from support import PARTNERS, quietly
 
 OPTIONS = ["--goi", "GOI", "--partners", *PARTNERS, "--out", "out", "--no-figures", "--no-checks", "--quiet"]
+OPTIONS += ["--no-skcs", "--deg", "none"]
 REPORT, ANNOTATED = Path("out/00_report.html"), Path("out/05_annotated.h5ad")
+
+
+@pytest.fixture
+def toy():
+    return cepip.datasets.simulate(600, 40, 24)
 
 
 @pytest.fixture(autouse=True)
@@ -89,11 +95,11 @@ def test_the_report_outlives_the_annotated_file(monkeypatch, capsys, error, caus
     ]
 
 
-@pytest.mark.parametrize(("limit", "status"), [(50_000, 2), (2_000_000, 0)])
+@pytest.mark.parametrize(("limit", "status"), [(20_000, 2), (2_000_000, 0)])
 def test_a_disk_that_fills(toy, limit, status):
     """In a process of its own, since libraries that failed to write may complain as late as its end."""
     pytest.importorskip("resource")
-    toy.obsm["noise"] = np.random.default_rng(0).random((toy.n_obs, 200))
+    toy.obsm["noise"] = np.random.default_rng(0).random((toy.n_obs, 700))
     toy.write_h5ad("data.h5ad")
     code = f"""if True:
         import resource, sys
@@ -104,7 +110,7 @@ def test_a_disk_that_fills(toy, limit, status):
             return save(*args, **kwargs)
         output.save_with = save_with_little_room
         sys.exit(main())"""
-    arguments = ["run", "data.h5ad", *OPTIONS, "--no-skcs"]
+    arguments = ["run", "data.h5ad", *OPTIONS]
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (status, 1), done.stderr
     assert os.strerror(errno.EFBIG) in done.stderr
@@ -179,7 +185,7 @@ def test_output_in_a_legacy_encoding(toy, monkeypatch, encoding):
     toy.obs["kind"] = "γδ T"
     toy.write_h5ad("data.h5ad")
     monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding))
-    assert run("--groupby", "kind", "--no-skcs") == 0
+    assert run("--groupby", "kind") == 0
     stream.seek(0)
     assert stream.read().startswith(r"\u03b3\u03b4 T: ")
 
