@@ -115,11 +115,14 @@ def test_no_program_is_a_result(cohort, capsys):
     assert "No program" in capsys.readouterr().out
 
 
-def test_the_next_program_is_tried(cohort):
-    notes = notes_of(with_a_stronger_program_that_has_no_ip(cohort), "--no-check-values --no-skcs")
-    first, second = get.program_summary(cohort)["program"]
-    assert (cohort.uns["cepip"]["params"]["goi"], get.summary(cohort)["status"][0]) == (second, "ok")
-    assert f"On that of {first} it stopped" in notes
+def test_the_next_program_is_tried(cohort, capsys):
+    found = run(with_a_stronger_program_that_has_no_ip(cohort), "--no-check-values --no-skcs")
+    first, second = get.program_summary(found)["program"]
+    assert (found.uns["cepip"]["params"]["goi"], get.summary(found)["status"][0]) == (second, "ok")
+    printed = capsys.readouterr()
+    assert "Stopped early" not in printed.err
+    for text in (printed.out, Path("out/00_report.html").read_text("utf-8")):
+        assert f"On that of {first} it stopped" in text
 
 
 def test_if_the_method_finishes_nowhere_the_strongest_is_kept(cohort):
@@ -129,7 +132,7 @@ def test_if_the_method_finishes_nowhere_the_strongest_is_kept(cohort):
     first, _ = get.program_summary(cohort)["program"]
     assert cohort.uns["cepip"]["params"]["goi"] == first
     assert get.compare(cohort)["pval"].notna().all()
-    assert f"any of the 2 strongest programs. On that of {first} it stopped" in notes
+    assert f"any of the 2 strongest programs. On the program of {first}," in notes
 
 
 def test_a_program_can_be_chosen(cohort):
@@ -139,7 +142,7 @@ def test_a_program_can_be_chosen(cohort):
     assert "HK1 is in no program" in notes_of(cohort, "--program HK1")
 
 
-@pytest.mark.parametrize(("levels", "baseline"), [(["AD", "Healthy control"], "Healthy control"), ([2, 1], "1")])
+@pytest.mark.parametrize(("levels", "baseline"), [(["AD", "Healthy control"], "Healthy control"), (["b", "a"], "a")])
 def test_the_default_baseline(cohort, levels, baseline):
     cohort.obs["arm"] = np.array(levels)[cohort.obs["sex"].cat.codes]
     notes_of(cohort, "--goi GOI --donor-key donor --compare arm --no-skcs --deg none")

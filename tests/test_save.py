@@ -283,4 +283,4 @@ def test_a_file_that_is_not_h5ad(command, tmp_path, capsys):
 @pytest.mark.parametrize("extra", [[], ["--toy"]])
 def test_demo(tmp_path, extra):
     assert main(["demo", "--out", str(tmp_path), "--no-figures", *extra]) == 0
-    assert "to form the Module" in (tmp_path / "00_report.html").read_text("utf-8")
+    assert "Passed the checks." in (tmp_path / "00_report.html").read_text("utf-8")

@@ -1,8 +1,11 @@
 """Running the method: on a named gene, or on the strongest program of each cell type."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import pandas as pd
 from anndata import AnnData
 
 from .. import get, tl
@@ -26,11 +29,19 @@ _ANALYSIS, _PROGRAMS = DEFAULT_KEYS["fit"], DEFAULT_KEYS["programs"]
 _MAX_TRIED = 5
 
 
+class _Attempt(NamedTuple):
+    """How the method went on one program."""
+
+    goi: str
+    status: str
+    has_curve: bool
+    raised: list[warnings.WarningMessage]
+
+
 def analyse_gene(adata: AnnData, cells: Cells, options: Namespace) -> Findings:
     """Run the method on `--goi`, in all levels under one key."""
     _run_method(adata, options.goi, options.partners, options, cells=cells, groupby=options.groupby, key=_ANALYSIS)
-    if (summary := get.summary(adata))["de"].isna().all():
-        raise InputError(f"No level could be analysed. {summary['subset'][0]!r}: {summary['status'][0]}")
+    _check_any_level(get.summary(adata), "de")
     return Findings({_ANALYSIS: ""})
 
 
@@ -54,6 +65,7 @@ def analyse_programs(adata: AnnData, cells: Cells, options: Namespace) -> Findin
         check_values=options.check_values,
         n_jobs=options.n_jobs,
     )
+    _check_any_level(get.summary(adata, key=_PROGRAMS), "n_programs")
     found, keys, genes = Findings(programs=[_PROGRAMS]), Names(60), get.programs(adata)
     for taken in DEFAULT_KEYS.values():
         keys(taken)
@@ -67,46 +79,58 @@ def analyse_programs(adata: AnnData, cells: Cells, options: Namespace) -> Findin
         if gois:
             key = keys(f"{_ANALYSIS}_{level}") if level else _ANALYSIS
             with about(level):
-                _first_that_finishes(adata, gois, options, found, cells=own, level=level, key=key)
+                is_stored, note = _run_on_first_that_finishes(adata, gois, options, cells=own, level=level, key=key)
+            if is_stored:
+                found.analyses[key] = level
+            if note:
+                found.note(level, note)
     return found
 
 
-def _first_that_finishes(
-    adata: AnnData, gois: Sequence[str], options: Namespace, found: Findings, *, cells: Cells, level: str, key: str
-) -> None:
-    """Try some programs in turn. If the method finishes on none, keep what it gives for the first that has a curve."""
-    stops, fitted = {}, []
+def _check_any_level(summary: pd.DataFrame, result: str) -> None:
+    if result not in summary or summary[result].isna().all():
+        raise InputError(f"No level could be analysed. {summary['subset'][0]!r}: {summary['status'][0]}")
 
-    def attempt(goi: str) -> str:
+
+def _run_on_first_that_finishes(
+    adata: AnnData, gois: Sequence[str], options: Namespace, *, cells: Cells, level: str, key: str
+) -> tuple[bool, str]:
+    """Try some programs in turn. If the method finishes on none, keep what it gives for the first that has a curve.
+
+    Returns whether there is an analysis, and what has to be said of the choice.
+    """
+
+    def attempt(goi: str) -> _Attempt:
         logger.info("Running the method on the program of %s.", goi)
         partners = get.partners(adata, goi, key=_PROGRAMS, subset=level or None)
-        try:
-            _run_method(adata, goi, partners, options, cells=cells, groupby=None, key=key)
-        except AnalysisError as error:
-            return str(error)
-        fitted.append(goi)
-        found.analyses[key] = level
-        return get.summary(adata, key=key)["status"][0]
+        with warnings.catch_warnings(record=True) as raised:  # they matter only if this attempt is kept
+            try:
+                _run_method(adata, goi, partners, options, cells=cells, groupby=None, key=key)
+            except AnalysisError as error:
+                return _Attempt(goi, str(error), False, [])
+        return _Attempt(goi, get.summary(adata, key=key)["status"][0], True, raised)
 
+    tried: list[_Attempt] = []
     for goi in gois:
-        if (status := attempt(goi)) == OK.message:
-            if stops:
-                found.note(
-                    level,
-                    f"The states are those of the program of {goi}, the strongest on which the method finishes. "
-                    + " ".join(f"On that of {hub} it stopped: {why}" for hub, why in stops.items()),
-                )
-            return
-        stops[goi] = status
-    if len(fitted) > 1:
-        attempt(fitted[0])
-    shown = fitted[0] if fitted else gois[0]
-    tried = (
-        f"any of the {len(gois)} strongest programs. On that of {shown} it stopped"
-        if gois[1:]
-        else f"{shown}'s program"
-    )
-    found.note(level, f"The method does not finish on {tried}: {stops[shown]}")
+        tried.append(kept := attempt(goi))
+        if kept.status == OK.message:
+            break
+    else:
+        fitted = [each for each in tried if each.has_curve]
+        kept = attempt(fitted[0].goi) if fitted[1:] else [*fitted, *tried][0]
+    for warning in kept.raised:
+        warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
+    return kept.has_curve, _explain(kept, tried)
+
+
+def _explain(kept: _Attempt, tried: Sequence[_Attempt]) -> str:
+    if kept.status != OK.message:
+        lead = f"The method does not finish on any of the {len(tried)} strongest programs. " if tried[1:] else ""
+        return f"{lead}On the program of {kept.goi}, the method stopped early: {kept.status}"
+    if stops := [f"On that of {each.goi} it stopped: {each.status}" for each in tried[:-1]]:
+        lead = f"The states are those of the program of {kept.goi}, the strongest on which the method finishes."
+        return " ".join([lead, *stops])
+    return ""
 
 
 def excluded(options: Namespace) -> str | list[str]:

@@ -101,9 +101,7 @@ def _why_no_coupling(stored: Stored) -> str:
 
 def _control_level(values: pd.Series) -> str | None:
     """Return the one level that reads like a control: the first in the alphabet is as often the disease."""
-    levels = identities(levels_of(values)[1])
-    if is_numeric(values):  # two numbers are codes, as of sex
-        return levels[0] if len(levels) == 2 else None
+    levels = [] if is_numeric(values) else identities(levels_of(values)[1])
     controls = [level for level in levels if _CONTROL.fullmatch(level.strip())]
     return controls[0] if len(controls) == 1 else None
 

@@ -87,7 +87,8 @@ def _check_downstream(options: Namespace) -> None:
 def _check_ranges(options: Namespace) -> None:
     """Have the steps check their settings now, since the search for programs comes before them."""
     settings = {name: value for name in METHOD_OPTIONS if (value := getattr(options, name)) is not None}
-    for step in (FitStep, *later_steps(skcs=True, cmrf=True)):
+    FitStep.from_params(settings)
+    for step in later_steps(skcs=True, cmrf=True):
         step.from_params(settings)
     thread_count(options.n_jobs)
     check_number("min_donor_cells", options.min_donor_cells or 0, 0, whole=True)

@@ -151,20 +151,20 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     data.add_argument("--backed", action="store_true", help="Leave the matrix on disk.")
     data.add_argument("--no-check-values", dest="check_values", action="store_false", help="Accept any values.")
 
-    programs = run.add_argument_group("what varies together? (without --goi)")
+    programs = run.add_argument_group("programs, without --goi")
     for name, options in PROGRAM_OPTIONS.items():
         programs.add_argument(FLAGS[name], **options)
 
-    states = run.add_argument_group("which cells?")
+    states = run.add_argument_group("states")
     states.add_argument("--goi", metavar="GENE", help=SHARED["goi"].replace("`", "") + " By default, a program's hub.")
     add(states, "partners", "expressed_only", "direction")
     states.add_argument(
         "--no-checks", dest="checks", action="store_false", help="Skip the controls, bend and bootstrap."
     )
 
-    _add_differences(run.add_argument_group("does it differ?"))
+    _add_differences(run.add_argument_group("conditions, outcomes and genes"))
 
-    again = run.add_argument_group("does it replicate?")
+    again = run.add_argument_group("replication")
     again.add_argument(
         "--reference", type=Path, metavar="FILE", help="Apply the results in this file, such as 05_annotated.h5ad."
     )
@@ -188,7 +188,10 @@ def _add_differences(group: "argparse._ArgumentGroup") -> None:
         "--baseline",
         help="The level that the others are compared with, or VARIABLE=LEVEL. By default one that reads like a "
         "control, or else the first.",
-        **names | {"metavar": "LEVEL"},
+        default=[],
+        action="extend",
+        nargs="+",
+        metavar="LEVEL",
     )
     group.add_argument(
         "--counts-layer", metavar="NAME", help="The layer with raw counts, or X, for coupling. It is usually found."
@@ -202,7 +205,7 @@ def _add_differences(group: "argparse._ArgumentGroup") -> None:
     group.add_argument(
         "--deg",
         choices=["donor", "cell", "none"],
-        help="Test every gene between all four groups, by this unit. By default, between the two states by donor.",
+        help="Test genes in all four contrasts, by this unit. By default, only the high state against the low.",
     )
     group.add_argument("--deg-test", choices=["moderated", "wilcoxon"], help="The test by donor (moderated).")
     group.add_argument(

@@ -60,7 +60,7 @@ class Replication:
         found, failures, by_level = Findings(), [], self._split(adata, cells, options.groupby)
         for stored, level in self.results.items():
             # The programs warn of the levels that the new cells lack.
-            if (own := by_level.get(*identities([level])) if level else cells) is None:
+            if (own := by_level.get(identities([level])[0]) if level else cells) is None:
                 continue
             try:
                 with about(level):

@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .._core.arrays import Bools
 from .._core.errors import InputError, listing
-from .._read.frames import as_mask, column, did_you_mean, levels_of, texts
+from .._read.frames import as_mask, column, did_you_mean, in_memory, levels_of, texts
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OPERATOR = r"!=|==|<=|>=|[=<>]"
@@ -57,7 +57,7 @@ def choose_cells(adata: AnnData, where: Sequence[Sequence[str]], mask_obs: str |
         cells = cells.narrowed(mask_obs, as_mask(values, "mask_obs"))
     conditions: dict[tuple[str, str], list[str]] = {}
     for words in where:
-        for name, sign, value in _parse(" ".join(words).strip(), adata.obs):
+        for name, sign, value in _parse(" ".join(words).strip(), in_memory(adata.obs)):
             conditions.setdefault((name, sign), []).append(value)
     for (name, sign), given in conditions.items():
         values = column(adata.obs, name, "where")
