@@ -233,7 +233,7 @@ def test_run(command, analysed, tmp_path, capsys, extra):
         "--donor-table",
         str(tmp_path / "donors.csv"),
     ]
-    assert main([*command, *options, "--deg", "donor", *extra, *["--no-checks"] * bool(extra)]) == 0
+    assert main([*command, *options, "--deg", "donor", *extra, *["--no-checks", "--no-skcs"] * bool(extra)]) == 0
     assert capsys.readouterr().out.startswith(
         "The relation has not been checked" if extra else "The relation is stronger"
     )
@@ -263,13 +263,13 @@ def test_a_mistake_is_one_line(command, tmp_path, capsys, options, message):
 
 
 def test_the_annotated_file_outlasts_a_save_and_stays_ours(command, analysed, tmp_path):
-    run, annotated = [*command, "--goi", "GOI", "--no-checks"], tmp_path / "out" / "05_annotated.h5ad"
+    run, annotated = [*command, "--goi", "GOI", "--no-checks", "--no-skcs"], tmp_path / "out" / "05_annotated.h5ad"
     assert main(run) == 0
     before = annotated.read_bytes()
     report = cepip.save(analysed, tmp_path / "out", **QUICK)
     assert annotated.read_bytes() == before
     assert annotated.name in report.read_text("utf-8")
-    assert main([*run, "--kappa", "0.4"]) == 0
+    assert main([*run, "--k", "4"]) == 0
     assert annotated.read_bytes() != before
     assert annotated.name not in report.read_text("utf-8")
 
@@ -283,4 +283,4 @@ def test_a_file_that_is_not_h5ad(command, tmp_path, capsys):
 @pytest.mark.parametrize("extra", [[], ["--toy"]])
 def test_demo(tmp_path, extra):
     assert main(["demo", "--out", str(tmp_path), "--no-figures", *extra]) == 0
-    assert "Passed the checks." in (tmp_path / "00_report.html").read_text("utf-8")
+    assert "Passed the checks" in (tmp_path / "00_report.html").read_text("utf-8")
