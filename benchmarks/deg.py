@@ -21,6 +21,13 @@ from cepip._read.slabs import open_matrix
 from lookalike import lookalike
 
 POPULATIONS = {"velmeshev": "AST-FB", "onek1k": "cd4nc"}
+DIFFERENCES = [
+    "depth",
+    "other genes' abundance",
+    "cell numbers",
+    "each donor, but not on average",
+    "other genes' share",
+]
 RELATIONS = [
     ("velmeshev", "AST-FB", "MT-CO3"),
     ("velmeshev", "AST-FB", "GFAP"),
@@ -29,6 +36,13 @@ RELATIONS = [
     ("onek1k", "cd4nc", "S100A4"),
     ("microglia", None, "MT-CO3"),
     ("kang_paired", None, "ISG15"),
+    # The size factors were tuned on those, and not on these.
+    ("velmeshev", "Microglia", "MT-CO3"),
+    ("velmeshev", "AST-FB", "SLC1A2"),
+    ("onek1k", "monoc", "S100A9"),
+    ("onek1k", "bmem", "CD74"),
+    ("microglia", None, "SPP1"),
+    ("kang_paired", None, "FTL"),
 ]
 
 
@@ -92,6 +106,10 @@ def differing_in(what, adata, rng):
     elif what == "other genes' abundance":
         differing = rng.choice(adata.n_vars, adata.n_vars // 10, replace=False)
         kept[1][:, differing] = 1 / 3
+    elif what == "other genes' share":  # the most abundant take the room of all others, as mitochondrial ones do
+        differing = np.argsort(-np.bincount(counts.col, counts.data))[:30]
+        kept[1] = rng.uniform(0.5, 0.9, (donor.max() + 1, 1))
+        kept[1][:, differing], kept[0][:, differing] = 1, 1 / 2
     elif what == "each donor, but not on average":
         kept = rng.uniform(0.4, 1, kept.shape)
     drawn = rng.binomial(counts.data.astype(int), kept[group[counts.row], donor[counts.row], counts.col])
@@ -112,7 +130,7 @@ def errors():
         source = ad.read_h5ad(SHARED / "real" / f"{name}.h5ad")[adata.obs_names].copy()
         for n_donors, n_cohorts, n_deals in ((8, 30, 2), (24, 15, 2), (200, 4, 5)):
             cohorts = [cohort(source, n_donors, seed) for seed in range(n_cohorts)]
-            for what in ("depth", "other genes' abundance", "cell numbers", "each donor, but not on average"):
+            for what in DIFFERENCES:
                 trials = (differing_in(what, adata, rng) for adata in cohorts * n_deals)
                 report_errors(f"like {name}, {n_donors} donors, differing in {what}", trials)
 

@@ -15,6 +15,7 @@ from statsmodels.api import WLS
 import cepip
 from cepip._core.deg import DegSettings, GroupTotals, compare_by_donor, prepare
 from cepip._core.moderated import Weights, fit_prior
+from cepip._core.size_factors import size_factors
 
 from support import (
     DATA,
@@ -133,8 +134,8 @@ def slow_moderated(first, second, depths):
     return np.log2((high + 1) / (low + 1)), t, 2 * stats.t.sf(np.abs(t), d0 + df)
 
 
-def test_the_default_agrees_with_a_regression_for_each_gene(analysed):
-    cepip.tl.deg(analysed, "PostIP_vs_NMPre")
+def test_the_moderated_test_agrees_with_a_regression_for_each_gene(analysed):
+    cepip.tl.deg(analysed, "PostIP_vs_NMPre", size_factors=False)
     found, obs = cepip.get.deg(analysed), analysed.obs
     samples = [obs["cepip_group"], obs["donor"]]
     counts = analysed[:, found["gene"]].to_df("counts").astype(float).groupby(samples, observed=True).sum()
@@ -185,8 +186,31 @@ def totals_of(seed, n_donors, *, n_genes=1500, deeper=1, fewer=1, scatter=0):
     return GroupTotals(sizes, sizes * depth[..., 0], counts.astype(float), counts.sum(axis=1))
 
 
-def moderated(totals, pair=(0, 1)):
-    return pd.DataFrame(compare_by_donor(prepare(totals, list(pair), DegSettings()), DegSettings())).set_index("gene")
+def moderated(totals, pair=(0, 1), **options):
+    settings = DegSettings(**options)
+    return pd.DataFrame(compare_by_donor(prepare(totals, list(pair), settings), settings)).set_index("gene")
+
+
+def test_genes_that_only_make_room_for_others_do_not_differ():
+    totals = totals_of(0, 24)
+    rising = np.argsort(-totals.sums.sum(axis=(0, 1)))[:100]
+    totals.sums[0][:, rising] *= np.random.default_rng(0).uniform(2, 4, (24, 1))
+    totals = GroupTotals(totals.sizes, totals.sums.sum(axis=2), 1e4 * totals.sums, totals.positive)
+    assert np.mean(moderated(totals, size_factors=False)["pval"].drop(rising) < 0.05) > 0.9
+    found = moderated(totals)
+    assert 0.02 < np.mean(found["pval"].drop(rising) < 0.05) < 0.07
+    assert found["log2fc"][rising].median() == pytest.approx(np.log2(3), abs=0.1)
+
+
+def test_size_factors_are_recovered_and_spare_a_donor_without_counts():
+    rng = np.random.default_rng(0)
+    true, depths = rng.lognormal(0, 0.3, (2, 9)), rng.uniform(1, 5, (2, 9))
+    means = rng.lognormal(0, 1, (200, 9)) * true[:, None] * rng.lognormal(0, 0.02, (2, 200, 9))
+    means[0, :40] *= 5
+    found = size_factors(means, depths, np.full(9, 1 / 9))
+    assert_allclose(found, true / np.average(true, axis=0, weights=depths), rtol=0.01)
+    means[0, :, 0] = 0
+    assert (size_factors(means, depths, np.full(9, 1 / 9)) > 0).all()
 
 
 @pytest.mark.parametrize("n_donors", [8, 24, 200])
@@ -208,7 +232,7 @@ def test_the_statistic_has_no_unit_and_turns_with_the_contrast():
 
 
 def test_a_constant_gene_has_no_p_and_leaves_the_others_alone():
-    totals = totals_of(0, 30, n_genes=100)
+    totals = totals_of(0, 30, n_genes=90)
     without = moderated(GroupTotals(totals.sizes, totals.weights, totals.sums[..., 1:], totals.positive[:, 1:]))
     totals.sums[..., 0] = totals.weights * np.random.default_rng(0).normal(0.7, 1e-15, totals.sizes.shape)
     found = moderated(totals)

@@ -1,7 +1,7 @@
 """Differential expression between the four groups, by donor or by cell."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
 
@@ -16,6 +16,7 @@ from .moderated import Weights, moderated_t
 from .parallel import thread_map
 from .ranks.columns import rank_sums
 from .ranks.order import adjust_fdr, normal_p, normal_z, rank_sum_variance, signed_ranks
+from .size_factors import MIN_GENES, best_measured, size_factors
 
 Unit = Literal["donor", "cell"]
 DegTest = Literal["moderated", "wilcoxon"]
@@ -32,6 +33,7 @@ class DegSettings:
 
     unit: Unit = "donor"
     test: DegTest = "moderated"
+    size_factors: bool = True
     min_cells: int = 10
     min_pct: float = 0.05
     min_cells_donor: int = 3
@@ -80,11 +82,8 @@ class Contrast:
     genes: Ints
     pct: Floats
     """2 × tested genes."""
-
-    @property
-    def weights(self) -> Floats:
-        """2 × donors."""
-        return self.totals.weights[self.pair][:, self.donors]
+    weights: Floats
+    """2 × donors: those of the totals, times any size factors."""
 
     def means(self, genes: Ints) -> Floats:
         """Return 2 × genes × donors, before the log."""
@@ -122,7 +121,18 @@ def prepare(totals: GroupTotals, pair: list[int], settings: DegSettings) -> Cont
         )
     pct = totals.positive[pair] / sizes[:, None]
     genes = np.flatnonzero((pct.max(axis=0) >= settings.min_pct) & totals.is_finite)
-    return Contrast(totals, pair, donors, genes, pct[:, genes])
+    contrast = Contrast(totals, pair, donors, genes, pct[:, genes], totals.weights[pair][:, donors])
+    is_scaled = settings.test == "moderated" and settings.size_factors and genes.size >= MIN_GENES
+    return _with_size_factors(contrast) if is_scaled and donors.size else contrast
+
+
+def _with_size_factors(contrast: Contrast) -> Contrast:
+    genes, depths = contrast.genes, contrast.weights
+    absences, abundance = np.empty(genes.size, np.int64), np.empty(genes.size)
+    for part, means in contrast.in_parts(genes):
+        absences[part], abundance[part] = np.sum(means == 0, axis=(0, 2)), np.einsum("sgd,sd->g", means, depths)
+    means = contrast.means(genes[best_measured(absences, abundance)])
+    return replace(contrast, weights=depths * size_factors(means, depths, Weights.of(depths).shares))
 
 
 def compare_by_donor(contrast: Contrast, settings: DegSettings) -> dict[str, Array]:

@@ -17,6 +17,8 @@ __all__ = ["deg"]
     test='`"moderated"`, the default by donor, is a t-test whose variances borrow from genes of like abundance\n'
     '(Smyth 2004). `"wilcoxon"` is the R package\'s: the signed-rank test by donor, and the rank-sum test by cell,\n'
     "where it is the only one.",
+    size_factors="Have the moderated test compare each gene with the typical one, as DESeq2 and edgeR do, if at least\n"
+    "100 genes are tested. Otherwise it compares the values as they were normalised, as the rank tests always do.",
     min_cells="The fewest cells in each group.",
     min_pct="The least share of either group's cells in which a tested gene is above 0.",
     min_cells_donor="The fewest cells that a donor needs in both groups.",
@@ -34,6 +36,7 @@ def deg(
     *,
     unit: Unit = DegSettings.unit,
     test: DegTest | None = None,
+    size_factors: bool = DegSettings.size_factors,
     min_cells: int = DegSettings.min_cells,
     min_pct: float = DegSettings.min_pct,
     min_cells_donor: int = DegSettings.min_cells_donor,
@@ -81,6 +84,7 @@ def deg(
         contrasts=contrasts,
         unit=unit,
         test=test or ("wilcoxon" if unit == "cell" else DegSettings.test),
+        size_factors=size_factors,
         min_cells=min_cells,
         min_pct=min_pct,
         min_cells_donor=min_cells_donor,
