@@ -10,6 +10,8 @@ from scipy import sparse, stats
 import cepip
 from cepip._core.blocks import matrix
 from cepip._core.partners import rules as partners
+from cepip._core.partners.adjusted import Adjusted, Nuisance
+from cepip._read.slabs import open_matrix
 
 from support import PARTNERS, assert_same_table, needs_shared, quietly, read_real, refused, shallow_cohort
 
@@ -34,12 +36,14 @@ def dense_statistics(adata, goi, terms):
 
 
 @pytest.mark.parametrize("storage", [sparse.csr_matrix, sparse.csc_matrix, lambda values: values.toarray()])
-@pytest.mark.parametrize("covariates", [[], ["batch", "age", "cycle"]])
+@pytest.mark.parametrize("covariates", [[], ["batch", "age", "cycle"], ["lane", "batch", "visit", "age", "cycle"]])
 def test_the_statistics_are_those_of_a_dense_regression(storage, covariates, monkeypatch):
     monkeypatch.setattr(matrix, "SLAB_ENTRIES", 5000)
     adata, rng = shallow_cohort(), np.random.default_rng(0)
     adata.obs["batch"], adata.obs["cycle"] = rng.choice(["a", "b", "c"], adata.n_obs), rng.normal(size=adata.n_obs)
     adata.obs["age"] = adata.obs["donor"].cat.codes * 1.5  # which the donors already hold
+    adata.obs["lane"] = pd.Categorical(rng.integers(30, size=adata.n_obs))
+    adata.obs["visit"] = adata.obs["donor"].astype(str) + rng.choice(["x", "y"], adata.n_obs)
     expected = dense_statistics(adata, "g0", ["donor", *covariates])
     expected["pval_adj"] = stats.false_discovery_control(stats.norm.sf(expected["z"]))
     adata.X = storage(adata.X)
@@ -47,6 +51,16 @@ def test_the_statistics_are_those_of_a_dense_regression(storage, covariates, mon
     assert len(found) > 50
     assert_allclose(found[expected.columns], expected.loc[found.index], rtol=1e-8)
     assert set(cepip.get.partners(adata, "g0")[:7]) == set(PROGRAM)
+
+
+def test_many_indicators_give_the_residuals_of_dense_columns():
+    adata = shallow_cohort()
+    lanes = np.eye(30)[np.random.default_rng(1).integers(30, size=adata.n_obs)]
+    donors, depth = adata.obs["donor"].cat.codes.to_numpy(int), adata.obs["total_counts"].to_numpy()
+    many, dense = (Nuisance.of(donors, depth, columns) for columns in (sparse.csr_array(lanes), 2 * lanes))
+    assert (many.basis.shape[1], dense.basis.shape[1], many.n_free) == (3, 32, dense.n_free)
+    found = Adjusted.of(open_matrix(adata.X), many).among(np.arange(2, 8)).unit_residuals(np.arange(5, 99))
+    assert_allclose(found, dense.residuals(adata.X[:, 2:8].toarray())[5:99], atol=1e-6)
 
 
 def test_many_gois_get_the_rows_that_each_gets_alone(monkeypatch):

@@ -1,7 +1,7 @@
 """The adjusted correlation: that of two genes once donors, depth and covariates are regressed out of both.
 
 A residual is orthogonal to the design, so its products with another gene's residuals expand into sums over that gene's
-non-zeros. The matrix is never made dense, and donors cost one sum each.
+non-zeros. The matrix is never made dense, and donors, or the levels of a batch, cost one sum each.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from ..blocks.totals import Totals, accumulate
 from ..donors import Donors
 from ..errors import AnalysisError
 from ..jit import vector_kernel
+from .indicators import Indicators, split_covariates
 
 _MIN_FREE_CELLS = 5
 _UNROLLED = 3
@@ -32,22 +33,26 @@ class Nuisance:
     """Codes from 0, all of which occur. Without donors, every code is 0."""
     depth: Floats
     basis: Floats
-    """Cells × orthonormal columns, which are orthogonal to the donors too. Zeros fill it up to three columns."""
+    """Cells × orthonormal columns, which are orthogonal to donors and indicators too. Zeros fill it up to three."""
     n_free: int
     """The residual degrees of freedom."""
+    indicators: Indicators
+    """Those of the covariates, if they are many. A few are part of the basis."""
 
     @classmethod
-    def of(cls, donors: Ints | None, depth: Floats, covariates: Floats | None = None) -> "Nuisance":
+    def of(cls, donors: Ints | None, depth: Floats, covariates: Floats | sparse.csr_array | None = None) -> "Nuisance":
         """Build the design. Terms that the donors or the other terms already hold are dropped."""
         codes = Donors.of(donors, depth.size).codes
-        terms = np.column_stack([depth_powers(depth), *([] if covariates is None else [covariates])])
+        numbers, levels = split_covariates(np.empty((depth.size, 0)) if covariates is None else covariates)
+        indicators, terms = Indicators.of(levels, _members(codes)), np.column_stack([depth_powers(depth), numbers])
         terms = terms[:, np.ptp(terms, axis=0) > 0]
-        within = _centre_within(codes, terms / terms.std(axis=0))
+        within = _less_means(codes, indicators, terms / terms.std(axis=0))
         directions, sizes, _ = np.linalg.svd(within, full_matrices=False)
         rank = int(np.sum(sizes**2 > _ROUNDING * depth.size))
         basis = np.zeros((depth.size, max(rank, _UNROLLED)))
         basis[:, :rank] = directions[:, :rank]
-        nuisance = cls(codes, depth, basis, depth.size - int(codes.max(initial=0)) - 1 - rank)
+        n_free = depth.size - int(codes.max(initial=0)) - 1 - rank - indicators.rank
+        nuisance = cls(codes, depth, basis, n_free, indicators)
         if nuisance.n_free < _MIN_FREE_CELLS:
             raise AnalysisError(
                 f"{depth.size} cells of {nuisance.n_donors} donors are too few to adjust for donors and depth. "
@@ -62,7 +67,7 @@ class Nuisance:
 
     def residuals(self, values: Floats) -> Floats:
         """Return the residuals of cells × columns, scaled to unit length. A column that has none is 0."""
-        rest = _centre_within(self.donors, values)
+        rest = _less_means(self.donors, self.indicators, values)
         rest -= self.basis @ (self.basis.T @ rest)
         rss = np.einsum("ij,ij->j", rest, rest)
         varies = rss > _ROUNDING * np.einsum("ij,ij->j", values, values)
@@ -78,12 +83,24 @@ def depth_powers(depth: Floats) -> Floats:
     return np.vander(logged - logged.mean(), 4, increasing=True)[:, 1:]
 
 
+def _members(donors: Ints) -> sparse.csc_array:
+    return sparse.csc_array((np.ones(donors.size), donors, np.arange(donors.size + 1)))
+
+
 def _sum_within(donors: Ints, values: Floats) -> Floats:
-    return sparse.csc_array((np.ones(donors.size), donors, np.arange(donors.size + 1))) @ values
+    return _members(donors) @ values
 
 
 def _centre_within(donors: Ints, values: Floats) -> Floats:
     return values - (_sum_within(donors, values) / np.bincount(donors)[:, None])[donors]
+
+
+def _less_means(donors: Ints, indicators: Indicators, values: Floats) -> Floats:
+    """Take off the means of the donors and of the indicators' levels."""
+    rest = _centre_within(donors, values)
+    if indicators.rank:
+        rest -= _centre_within(donors, indicators.matrix @ indicators.effects(indicators.matrix.T @ rest))
+    return rest
 
 
 @dataclass(frozen=True)
@@ -95,15 +112,17 @@ class Adjusted:
     totals: Totals
     """Over all cells."""
     means: Floats
-    """Donors × genes."""
+    """Donors × genes, less what the `effects` add to them."""
     slopes: Floats
     """Genes × columns of the basis."""
     lengths: Floats
     """Of each gene's residuals; NaN if it has none."""
+    effects: Floats
+    """Levels of the indicators × genes."""
 
     @classmethod
     def of(cls, matrix: Matrix, nuisance: Nuisance) -> "Adjusted":
-        """Regress every gene, in one pass."""
+        """Regress every gene, in one pass, and another if there are indicators."""
         add, width = partial(_add_tile, nuisance.basis), 2 + nuisance.basis.shape[1]
         by_donor, overall, scale = accumulate(
             matrix, nuisance.donors, nuisance.n_donors, add, n_by_label=1, n_overall=width
@@ -111,9 +130,18 @@ class Adjusted:
         sums, positive, squares, slopes = by_donor[:, :, 0], overall[:, 0], overall[:, 1], overall[:, 2:].copy()
         means = sums / np.bincount(nuisance.donors)[:, None]
         rss = squares - np.einsum("dg,dg->g", means, sums) - np.einsum("gk,gk->g", slopes, slopes)
+        indicators = nuisance.indicators
+        effects = np.zeros((indicators.matrix.shape[1], matrix.shape[1]))
+        if indicators.rank:
+            products = -indicators.shares.T @ sums
+            for genes, part in matrix.map(partial(_tile_level_sums, indicators.matrix)):
+                products[:, genes] += part
+            effects = indicators.effects(products)
+            rss -= np.einsum("lg,lg->g", effects, products)
+            means -= indicators.shares @ effects
         lengths = np.sqrt(np.where(rss > _ROUNDING * squares, rss, np.nan))
         totals = Totals(sums.sum(axis=0)[None], positive[None].astype(np.int32), scale)
-        return cls(matrix, nuisance, totals, means, slopes, lengths)
+        return cls(matrix, nuisance, totals, means, slopes, lengths, effects)
 
     def products(self, residuals: Floats) -> Floats:
         """Return genes × columns: Σab with some of `Nuisance.residuals`. One pass."""
@@ -125,7 +153,8 @@ class Adjusted:
     def test(self, residuals: Floats) -> tuple[Floats, Floats]:
         """Return the correlations with those, and their z = Σab / √(Σa²b²), which is normal for independent genes."""
         sums = np.zeros((self.matrix.shape[1], 2, residuals.shape[1]))
-        for genes, part in self.matrix.map(partial(_tile_test, self.nuisance, self.means, self.slopes, residuals)):
+        fits = self.means, self.effects, self.slopes
+        for genes, part in self.matrix.map(partial(_tile_test, self.nuisance, *fits, residuals)):
             sums[genes] += part
         r = sums[:, 0] / self.lengths[:, None]
         spread = (sums[:, 1] + self._fitted_squares(residuals**2)) / self.lengths[:, None] ** 2
@@ -133,7 +162,7 @@ class Adjusted:
 
     def among(self, genes: Ints) -> "Adjusted":
         """Narrow to some genes, given by rising position. `totals` stay those of all."""
-        fits = self.means[:, genes], self.slopes[genes], self.lengths[genes]
+        fits = self.means[:, genes], self.slopes[genes], self.lengths[genes], self.effects[:, genes]
         return Adjusted(self.matrix.take_genes(genes), self.nuisance, self.totals, *fits)
 
     def unit_residuals(self, cells: Ints) -> Floats:
@@ -146,6 +175,8 @@ class Adjusted:
         )
         values -= self.means.astype(np.float32)[nuisance.donors[cells]]
         values -= nuisance.basis[cells].astype(np.float32) @ self.slopes.T.astype(np.float32)
+        if nuisance.indicators.rank:
+            values -= nuisance.indicators.matrix[cells].astype(np.float32) @ self.effects.astype(np.float32)
         values *= np.nan_to_num(1 / self.lengths).astype(np.float32)
         return values
 
@@ -158,6 +189,12 @@ class Adjusted:
             total += slope[:, None] * (
                 2 * self.means.T @ _sum_within(donors, weighted) + self.slopes @ (basis.T @ weighted)
             )
+        if self.nuisance.indicators.rank:
+            levels = self.nuisance.indicators.matrix
+            design = sparse.hstack([levels, _members(donors).T, sparse.csr_array(basis)], format="csr")
+            coefficients, by_level = np.vstack([self.effects, 2 * self.means, 2 * self.slopes.T]), levels.T.tocsr()
+            for own, weight in zip(total.T, weights.T, strict=True):
+                own += np.einsum("lg,lg->g", self.effects, (by_level * weight) @ design @ coefficients)
         return total
 
 
@@ -212,13 +249,19 @@ def _tile_products(residuals: Floats, tile: Tile) -> tuple[slice, Floats]:
     return tile.genes, tile.values.T @ residuals[tile.cells]
 
 
+def _tile_level_sums(levels: sparse.csr_array, tile: Tile) -> tuple[slice, Floats]:
+    return tile.genes, (levels[tile.cells].T.tocsr() @ tile.values.tocsr()).toarray()
+
+
 def _tile_test(
-    nuisance: Nuisance, means: Floats, slopes: Floats, residuals: Floats, tile: Tile
+    nuisance: Nuisance, means: Floats, effects: Floats, slopes: Floats, residuals: Floats, tile: Tile
 ) -> tuple[slice, Floats]:
     sums = np.zeros((tile.values.shape[1], 2, residuals.shape[1]))
     donors, basis = nuisance.donors[tile.cells], nuisance.basis[tile.cells]
-    fit = np.ascontiguousarray(means[:, tile.genes]), slopes[tile.genes]
-    _add_products(*_by_donor(tile, donors), donors, basis, *fit, residuals[tile.cells], sums)
+    rows = nuisance.indicators.matrix[tile.cells]
+    levels = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
+    fit = np.ascontiguousarray(means[:, tile.genes]), np.ascontiguousarray(effects[:, tile.genes]), slopes[tile.genes]
+    _add_products(*_by_donor(tile, donors), donors, *levels, basis, *fit, residuals[tile.cells], sums)
     return tile.genes, sums
 
 
@@ -229,16 +272,25 @@ def _add_products(
     indptr: Array,
     order: Array,
     donors: Array,
+    level_starts: Array,
+    levels: Array,
     basis: Array,
     means: Array,
+    effects: Array,
     slopes: Array,
     residuals: Array,
     sums: Array,
 ) -> None:
     """Add Σ a·x, and Σ a²·((x − fitted)² − fitted²), whose terms are 0 wherever x is."""
+    shifted = np.empty(means.shape[1])
     for cell in order:
         own, first, second, third = means[donors[cell]], basis[cell, 0], basis[cell, 1], basis[cell, 2]
         targets, leading = residuals[cell], residuals[cell, 0]
+        for level in levels[level_starts[cell] : level_starts[cell + 1]]:
+            for entry in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+                gene = np.uint32(indices[entry])
+                shifted[gene] = own[gene] + effects[level, gene]
+            own = shifted
         for entry in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
             gene, value = np.uint32(indices[entry]), np.float64(data[entry])
             fitted = own[gene] + first * slopes[gene, 0] + second * slopes[gene, 1] + third * slopes[gene, 2]
