@@ -73,6 +73,17 @@ def test_genes_without_values_are_left_out(analysed):
         assert bulk_of(analysed).var_names.tolist() == analysed.var_names.drop("HK1").tolist()
 
 
+def test_cells_without_a_sample_are_left_out(analysed):
+    analysed.obs["visit"] = np.where(np.arange(analysed.n_obs) % 3, "first", None)
+    known = analysed.obs.dropna(subset=["visit", "cepip_group"])
+    with pytest.warns(cepip.CepipWarning, match="cells without a value of 'visit'"):
+        bulk = bulk_of(analysed, sample_key="visit")
+    assert_array_equal(bulk.X.sum(axis=0), analysed[known.index].to_df("counts").astype(float).sum())
+    analysed.obs["visit"] = None
+    with refused(analysed, "missing in every cell"):
+        bulk_of(analysed, sample_key="visit")
+
+
 def test_format_1_and_unchecked_values():
     old = ad.read_h5ad(DATA / "format_1.h5ad")
     bulk = cepip.get.pseudobulk(old, check_values=False)

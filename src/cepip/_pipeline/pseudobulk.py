@@ -11,11 +11,11 @@ from anndata import AnnData
 from .._core.arrays import Ints
 from .._core.blocks.scale import COUNTS
 from .._core.blocks.totals import gene_totals
-from .._core.errors import InputError, arg, check_number
+from .._core.errors import CepipWarning, InputError, arg, check_number
 from .._core.labels import GROUPS
 from .._core.memory import check_fits
 from .._read.expression import Expression
-from .._read.frames import from_codes, in_memory, texts
+from .._read.frames import column, from_codes, in_memory, texts
 from .._read.kind import check_kind, left_out_warnings
 from .._read.population import read_labels
 from .._store.stored import Stored, own_columns
@@ -66,6 +66,8 @@ def _design(stored: Stored, subset: object | None, sample_key: str | None) -> tu
     cells = stored.positions(subset)
     if "group" not in stored.cell_values or not (cells := cells[stored.values("group")[cells] >= 0]).size:
         raise InputError(f"No cell has a group in the result {stored.key!r}. `cepip.get.summary` says why.")
+    if sample_key is not None:
+        cells = _with_a_sample(stored.adata, sample_key, cells)
     labels: dict[str, tuple[Ints, Iterable[object]]] = {
         "subset": (stored.subset_codes[cells], stored.subsets),
         "donor": (stored.values("donor")[cells], donors),
@@ -75,6 +77,15 @@ def _design(stored: Stored, subset: object | None, sample_key: str | None) -> tu
     labels["group"] = stored.values("group")[cells], GROUPS
     # As text, since a formula would take numbered donors for a quantity.
     return cells, pd.DataFrame({name: from_codes(codes, texts(levels)) for name, (codes, levels) in labels.items()})
+
+
+def _with_a_sample(adata: AnnData, sample_key: str, cells: Ints) -> Ints:
+    lacks = column(adata.obs, sample_key, "sample_key").isna().to_numpy()[cells]
+    if lacks.all():
+        raise InputError(f"{arg('sample_key', sample_key)} is missing in every cell with a group. Name another column.")
+    if lacks.any():
+        warn([CepipWarning(f"{lacks.sum():,} cells without a value of {sample_key!r} are left out.")])
+    return cells[~lacks]
 
 
 def _number_rows(labels: pd.DataFrame) -> Ints:

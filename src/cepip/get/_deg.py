@@ -58,7 +58,8 @@ def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None =
 
 @documented(
     layer="The layer with raw counts. With neither this nor `use_raw`, they are read from `.X`.",
-    sample_key="A column of `.obs` that splits a donor's cells further, such as a treatment or a visit.",
+    sample_key="A column of `.obs` that splits a donor's cells further, such as a treatment or a visit.\n"
+    "Cells without a value are left out, with a warning.",
     min_cells="Leave out the rows with fewer cells.",
     gene_symbols="The column of `.var` that names the result's genes.",
     subset=ALL_SUBSETS,
