@@ -263,6 +263,12 @@ def test_the_jackknife_names_what_it_cannot_use(toy):
     assert cepip.get.summary(toy, key="diff_cscore")["n_permutations"][0] == 100
 
 
+def test_chosen_cells_without_a_group_are_counted(toy):
+    toy.obs["sex"] = toy.obs["sex"].mask(np.arange(toy.n_obs) < 30)
+    with pytest.warns(cepip.CepipWarning, match="^20 cells without a value of 'sex'"):
+        cepip.tl.diff_cscore(toy, "sex", donor_key="donor", genes=GENES, mask_obs=np.arange(toy.n_obs) >= 10, **COUNTS)
+
+
 def test_a_screen_ranks_by_evidence_within_donors(toy):
     cepip.tl.screen(toy, "GOI", method="cscore", donor_key="donor", min_est=0, min_partner_cells=1, **COUNTS)
     with quietly():

@@ -1,7 +1,7 @@
 """CS-CORE for each subset, and its difference between two groups."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from .._core.memory import check_fits
 from .._core.tables import Table, stack
 from .._read.expression import Expression
 from .._read.frames import as_names, column, texts
-from .._read.population import WHOLE, Population, read_labels
+from .._read.population import WHOLE, Mask, Population, read_labels, read_population
 from .._store.entry import Done
 from .._store.schema import Result, stored_in
 from .._store.write import Target
@@ -121,6 +121,22 @@ def run_cscore(
         population=population,
         matrices=_gene_matrices(expression, rows, listed, matrices),
     )
+
+
+def read_groups(
+    expression: Expression, *, mask_obs: Mask, groupby: str, donor_key: str, depth_key: str | None
+) -> Population:
+    """Choose the cells to compare, with a warning for those that have no group."""
+    population = read_population(
+        expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key
+    )
+    if not column(expression.adata.obs, groupby, "groupby").hasnans:
+        return population
+    chosen = read_population(replace(expression), mask_obs=mask_obs, groupby=None, depth_key=depth_key)
+    if not (n_lacking := chosen.cells.size - population.cells.size):
+        return population
+    warning = CepipWarning(f"{n_lacking:,} cells without a value of {groupby!r} are left out.")
+    return replace(population, warnings=(*population.warnings, warning))
 
 
 def run_diff_cscore(

@@ -9,7 +9,7 @@ from .._core.parallel import thread_count
 from .._core.seeds import Rng, seed_from
 from .._docs import CSCORE, documented
 from .._pipeline.counts import CountSource
-from .._pipeline.cscore import run_cscore, run_diff_cscore
+from .._pipeline.cscore import read_groups, run_cscore, run_diff_cscore
 from .._read.expression import Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
@@ -89,7 +89,7 @@ def cscore(
 
 @documented(
     **CSCORE,
-    groupby="The column of `.obs` with the two groups.",
+    groupby="The column of `.obs` with the two groups. Cells without a value are left out, with a warning.",
     groups="The two levels to compare, as (first, second). By default the column's two, in sorted order.",
     test='`"jackknife"` or `"permutation"`, which is the R package\'s. By default the jackknife, unless '
     "`n_permutations` is given.",
@@ -154,7 +154,7 @@ def diff_cscore(
             depth_key,
             as_names(covariates, "covariates"),
         ),
-        read_population(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
+        read_groups(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
         CscoreSettings(adjust, covariate_level, method, conv, n_iter=n_iter, eps=eps),
         genes=genes,
         n_genes=n_genes,
