@@ -191,6 +191,18 @@ def test_cscore_within_levels_is_the_slow_one(n_covariates, min_genes, monkeypat
     assert_allclose(np.delete(row.test_stat[0], 2), np.delete(result.test_stat[2], 2), atol=1e-7)
 
 
+@pytest.mark.parametrize("n_covariates", [0, 1])
+def test_single_precision_moves_only_the_last_digits(n_covariates, monkeypatch):
+    monkeypatch.setattr(pairs, "_MIN_GENES_TO_COMPRESS", 0)
+    x, depth, unit = simulate([500] * 6, 12, rate=1.0)
+    covariates, found = np.random.default_rng(0).normal(size=(len(x), n_covariates)), []
+    for min_genes in (12, 13):
+        monkeypatch.setattr(pairs, "_MIN_GENES_FOR_SINGLE", min_genes)
+        found.append(cscore(Blocks(csr_array(x)), 1e4 * depth, covariates, CscoreSettings(), levels=unit))
+    assert 0 < np.abs(found[0].est - found[1].est).max() < 1e-6
+    assert_allclose(found[0].test_stat, found[1].test_stat, atol=1e-5)
+
+
 @pytest.mark.parametrize("batch", [False, True])
 @pytest.mark.parametrize("sizes", [[4] * 2000, [20, 1500, 300, 700, 60, 900]])
 def test_differences_between_donors_are_no_coexpression(sizes, batch):

@@ -1,7 +1,7 @@
 """Estimates and tests of co-expression."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,8 +15,8 @@ from .blocks import CellBlocks, add_up
 from .design import Design, make_design, solve
 from .fdr import adjust_pairs
 from .genes import GeneFit, fit_genes
-from .levels import fit_levels
-from .null import MAX_DEPTH_STRATA, MAX_STRATA, ShuffledNull, stratify, stratum_sums
+from .levels import LevelMeans, VarianceSums
+from .null import MAX_DEPTH_STRATA, MAX_STRATA, ShuffledNull, StratumSums, stratify
 from .pairs import GROUP_CELLS, pair_sums
 from .products import PANEL_GENES, GenePanel, make_panels
 from .settings import CscoreSettings
@@ -96,11 +96,10 @@ def cscore(
     """
     design = make_design(depth, covariates, settings, levels)
     fit = fit_genes(counts, design, n_threads)
-    fit, weights = (fit, fit.estimate_weights()) if levels is None else fit_levels(counts, design, fit)
     rows, order = (None, slice(None)) if goi is None else np.unique(goi, return_inverse=True)
     pairs = _Pairs(counts, design, fit, rows, n_threads)
-    covariance, test_stat = pairs.robust(weights) if settings.method == "robust" else pairs.published()
-    est, clipped = pairs.correlation(covariance)
+    covariance, test_stat, gamma = pairs.robust() if settings.method == "robust" else (*pairs.published(), fit.gamma)
+    est, clipped = pairs.correlation(covariance, gamma[0])
     test_stat[fit.singular[pairs.row_genes]] = test_stat[:, fit.singular] = np.nan
     pval = erfc(np.abs(test_stat) / np.sqrt(2))
     all_zero = fit.total_counts == 0
@@ -111,9 +110,9 @@ def cscore(
         pval_adj=adjust_pairs(pval, pairs.row_genes)[order],
         clipped=clipped[order],
         mu_beta=np.where(all_zero | fit.singular, np.nan, fit.beta),
-        sigma2_beta=np.where(all_zero | fit.singular, np.nan, fit.gamma),
+        sigma2_beta=np.where(all_zero | fit.singular, np.nan, gamma),
         total_counts=fit.total_counts,
-        invalid_variance=~(fit.gamma[0] > 0) & ~all_zero,
+        invalid_variance=~(gamma[0] > 0) & ~all_zero,
         rare=fit.total_counts < settings.min_counts,
         all_zero=all_zero,
         iterations=fit.iterations,
@@ -125,7 +124,7 @@ def estimate_only(counts: CellBlocks, design: Design, n_threads: int) -> tuple[F
     """Return `est` for all pairs, and which genes have no valid variance."""
     fit = fit_genes(counts, design, n_threads)
     pairs = _Pairs(counts, design, fit, None, n_threads)
-    return pairs.correlation(pairs.covariance())[0], ~(fit.gamma[0] > 0)
+    return pairs.correlation(pairs.covariance(), fit.gamma[0])[0], ~(fit.gamma[0] > 0)
 
 
 def memory_needed(
@@ -170,18 +169,23 @@ class _Pairs:
 
         return self.covariance(), self._regress(self._sums(self.fit.published_test_weights()), statistic)[1]
 
-    def robust(self, weights: Weights) -> tuple[Floats, Floats]:
-        """Return the covariances and their statistics under shuffling."""
-        strata = stratify(self.design, self.fit)
-        *sums, powers, columns, products = self._sums(weights, strata.labels)
+    def robust(self) -> tuple[Floats, Floats, Floats]:
+        """Return the covariances, their statistics under shuffling, and the coefficients of the variances."""
+        strata, weights, gamma = stratify(self.design, self.fit), self.fit.estimate_weights(), self.fit.gamma
+        if self.design.levels is None:
+            *sums, powers, columns, products = self._sums(weights, strata.labels)
+        else:
+            means = LevelMeans.of(self.counts, self.design, self.fit)
+            weights, rates = replace(weights, scales=means.scales), means.rates.take(self.order, axis=1)
+            *sums, powers, columns, products, left, right = self._sums(weights, strata.labels, rates)
+            gamma = np.where(means.shows_variance & ~self.fit.singular, solve(left, right)[:, self.rank], 0)
         centred, levels = self.design.adjusts("mean"), self.design.levels is not None
         null = ShuffledNull(powers, columns, products, strata.classes, centred=centred, levels=levels)
         covariance, test_stat = self._regress(sums, null.statistic)
-        return covariance, test_stat
+        return covariance, test_stat, gamma
 
-    def correlation(self, covariance: Floats) -> tuple[Floats, Bools]:
+    def correlation(self, covariance: Floats, variance: Floats) -> tuple[Floats, Bools]:
         """Scale the covariances in place, and tell which had to be clipped."""
-        variance = self.fit.gamma[0]
         scale = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))
         est = covariance
         est *= np.outer(scale[self.row_genes], scale)
@@ -189,9 +193,9 @@ class _Pairs:
         clipped = np.abs(est) > 1
         return np.clip(est, -1, 1, out=est), clipped
 
-    def _sums(self, weights: Weights, strata: Ints | None = None) -> list[Floats]:
+    def _sums(self, weights: Weights, strata: Ints | None = None, rates: Floats | None = None) -> list[Floats]:
         weights = weights.take_genes(self.order)
-        func = partial(_block_sums, self.design, weights, self.rank, self.goi, strata, self.n_threads)
+        func = partial(_block_sums, self.design, weights, self.rank, self.goi, strata, rates, self.n_threads)
         return add_up(self.counts.map_cells(func))
 
     def _regress(
@@ -233,12 +237,22 @@ def _block_sums(
     rank: Ints,
     goi: Ints | None,
     strata: Ints | None,
+    rates: Floats | None,
     n_threads: int,
     block: csr_array,
     cells: slice,
 ) -> list[Floats]:
+    rows, design = np.arange(cells.start, cells.stop), design[cells]
+    if design.levels is not None:  # a level's means and sums then stay in the cache
+        order = np.argsort(design.levels.codes, kind="stable")
+        block, rows, design = block[order], rows[order], design[order]
     block = csr_array((block.data, rank.astype(block.indices.dtype)[block.indices], block.indptr), block.shape)
-    sums = pair_sums(block, design[cells], weights, goi, n_threads)
-    if strata is not None:
-        sums += stratum_sums(block, design[cells], weights, strata[cells], int(strata.max()) + 1)
-    return sums
+    sums = pair_sums(block, design, weights, goi, n_threads)
+    if strata is None:
+        return sums
+    by_stratum = StratumSums(design, strata[rows], int(strata.max()) + 1, block.shape[1])
+    parts = (by_stratum,) if rates is None else (by_stratum, VarianceSums(block, design, rates))
+    for tile in weights.tiles(block, design):
+        for part in parts:
+            part.add(*tile)
+    return [*sums, *(total for part in parts for total in part.sums)]

@@ -1,57 +1,69 @@
-"""A mean for each gene in each of many levels, such as donors, at a cost that does not grow with their number.
+"""A mean for each gene in each of many levels, such as donors, without a column of the design for each.
 
 The weights stay those of the fit that ignores the levels, since any weights give unbiased moments. Only the residuals
 change, and the share of its variance that a cell keeps in them.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 from ..jit import vector_kernel
 from .blocks import CellBlocks, add_up, membership
-from .design import Design, column_products, solve
+from .design import Design, column_products
 from .genes import GeneFit
-from .weights import Weights, plain_arrays
+from .weights import plain_arrays
 
 
-def fit_levels(counts: CellBlocks, design: Design, fit: GeneFit) -> tuple[GeneFit, Weights]:
-    """Return the fit with the variances within levels, and the weights whose residuals are about the levels' means."""
-    assert design.levels is not None
-    codes, n_levels = design.levels.codes, int(design.levels.codes.max()) + 1
-    [totals] = add_up(counts.map_cells(partial(_level_totals, codes, n_levels)))
-    exposure = membership(codes, n_levels) @ design.matrix("mean")
-    rates = totals / exposure[:, :1]
-    # A level scales the fitted mean, so that a covariate's effect is in proportion to the level's own mean.
-    expected = exposure @ fit.beta
-    scales = np.divide(totals, expected, out=np.zeros(expected.shape), where=expected != 0)
-    weights = replace(fit.estimate_weights(), scales=scales)
-    gamma = solve(*add_up(counts.map_cells(partial(_variance_sums, design, weights, rates))))
-    # Where no level has two counts, the sum is 0 but for rounding.
-    gamma[:, (totals.max(axis=0) <= 1) | fit.singular] = 0
-    return replace(fit, gamma=gamma), weights
+@dataclass(frozen=True)
+class LevelMeans:
+    """Each gene's mean in each level."""
+
+    scales: Floats
+    """Levels × genes: what a level multiplies the fitted mean by. A covariate's effect is then in proportion to it."""
+    rates: Floats
+    """Levels × genes: counts over depth."""
+    shows_variance: Bools
+    """Genes with two counts in some level. For the others, the sum of squares is 0 but for rounding."""
+
+    @classmethod
+    def of(cls, counts: CellBlocks, design: Design, fit: GeneFit) -> "LevelMeans":
+        """Total the counts, in one pass."""
+        assert design.levels is not None
+        codes, n_levels = design.levels.codes, int(design.levels.codes.max()) + 1
+        [totals] = add_up(counts.map_cells(partial(_level_totals, codes, n_levels)))
+        exposure = membership(codes, n_levels) @ design.matrix("mean")
+        expected = exposure @ fit.beta
+        scales = np.divide(totals, expected, out=expected, where=expected != 0)
+        return cls(scales, totals / exposure[:, :1], totals.max(axis=0) > 1)
 
 
 def _level_totals(codes: Ints, n_levels: int, block: csr_array, cells: slice) -> list[Floats]:
-    return [(membership(codes[cells], n_levels) @ block).toarray()]
+    rows = np.repeat(codes[cells].astype(block.indices.dtype), np.diff(block.indptr))
+    totals = coo_array((block.data, (rows, block.indices)), (n_levels, block.shape[1]), dtype=float)
+    return [totals.toarray()]
 
 
-def _variance_sums(design: Design, weights: Weights, rates: Floats, block: csr_array, cells: slice) -> list[Floats]:
-    design = design[cells]
-    assert design.levels is not None
-    matrix = design.matrix("var") / design.depth[:, None] ** 2
-    products = column_products(matrix * design.depth[:, None]) * design.levels.kept[:, None]
-    left, right = (np.zeros((factors.shape[1], block.shape[1])) for factors in (products, matrix))
-    starts, genes, values = plain_arrays(block)
-    depth, codes, share = np.array(design.depth), np.array(design.levels.codes), np.array(design.levels.share)
-    for rows, u, e in weights.tiles(block, design):
-        _square_less_noise(starts[rows.start :], genes, values, depth[rows], share[rows], codes[rows], rates, u, e)
-        left += products[rows].T @ u
-        right += matrix[rows].T @ e
-    return [left, right]
+class VarianceSums:
+    """The normal equations of each gene's variance within levels, in one block of cells."""
+
+    def __init__(self, block: csr_array, design: Design, rates: Floats) -> None:
+        assert design.levels is not None
+        self._block, self._rates = block, rates
+        self._cells = np.array(design.depth), np.array(design.levels.share), np.array(design.levels.codes)
+        self._matrix = design.matrix("var") / design.depth[:, None] ** 2
+        self._products = column_products(self._matrix * design.depth[:, None]) * design.levels.kept[:, None]
+        self.sums = [np.zeros((factors.shape[1], block.shape[1])) for factors in (self._products, self._matrix)]
+
+    def add(self, rows: slice, u: Floats, e: Floats) -> None:
+        """Add one of `Weights.tiles`, and overwrite it."""
+        depth, share, codes = (values[rows] for values in self._cells)
+        _square_less_noise(*plain_arrays(self._block, rows), depth, share, codes, self._rates, u, e)
+        self.sums[0] += self._products[rows].T @ u
+        self.sums[1] += self._matrix[rows].T @ e
 
 
 @vector_kernel

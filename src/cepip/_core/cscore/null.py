@@ -7,22 +7,21 @@ so nothing is shuffled, and no model of the variance is trusted.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
 from ..jit import kernel
-from .blocks import membership
+from .blocks import membership, spans
 from .design import Design, column_products, unpack
 from .genes import GeneFit
 from .grouping import tight_groups
 from .products import Dense, GenePanel
-from .weights import Weights
 
 MAX_STRATA = 192
 MAX_DEPTH_STRATA = 32
 _CELLS_PER_STRATUM = 20
 _STRATA_PER_CLASS = 2
 _MIN_VARIANCE_SHARE = 0.5
+_TILE_ENTRIES = 2**13
 
 
 @dataclass(frozen=True)
@@ -64,33 +63,36 @@ def _principal_effects(covariates: Floats, slopes: Floats) -> Floats:
     return covariates @ np.linalg.solve(root.T, axes * spreads / spreads[0])
 
 
-def stratum_sums(block: csr_array, design: Design, weights: Weights, labels: Ints, n_strata: int) -> list[Floats]:
-    """Sum, in each stratum, the powers of the weighted depths and residuals, the design, and its products."""
-    powers = np.zeros((n_strata, 5, block.shape[1]))
-    for cells, u, e in weights.tiles(block, design):
-        _add_powers(u, e, np.array(design.depth[cells]), np.array(labels[cells]), powers)
-    members = membership(labels, n_strata)
-    matrix = design.pair_matrix()
-    return [powers, members @ matrix, members @ column_products(matrix)]
+class StratumSums:
+    """In each stratum, the sums of the powers of the weighted depths and residuals, of the design, and its products."""
+
+    def __init__(self, design: Design, labels: Ints, n_strata: int, n_genes: int) -> None:
+        self._depth, self._labels = np.array(design.depth), np.array(labels)
+        members, matrix = membership(labels, n_strata), design.pair_matrix()
+        self.sums = [np.zeros((5, n_strata, n_genes)), members @ matrix, members @ column_products(matrix)]
+
+    def add(self, rows: slice, u: Floats, e: Floats) -> None:
+        """Add one of `Weights.tiles`."""
+        _add_powers(u, e, self._depth[rows], self._labels[rows], self.sums[0])
 
 
 @kernel
 def _add_powers(u: Floats, e: Floats, depth: Floats, labels: Ints, powers: Floats) -> None:
     for i in range(len(e)):
-        sums, cell_depth = powers[labels[i]], depth[i]
+        at, cell_depth = labels[i], depth[i]
         for j in range(e.shape[1]):
             exposure = u[i, j] * cell_depth
-            sums[0, j] += exposure
-            sums[1, j] += exposure * exposure
+            powers[0, at, j] += exposure
+            powers[1, at, j] += exposure * exposure
         for j in range(e.shape[1]):
             value = e[i, j]
-            sums[2, j] += value
-            sums[3, j] += value * value
-            sums[4, j] += value * value * value
+            powers[2, at, j] += value
+            powers[3, at, j] += value * value
+            powers[4, at, j] += value * value * value
 
 
 class ShuffledNull:
-    """The distribution of the estimates under shuffling, from the totals of `stratum_sums`.
+    """The distribution of the estimates under shuffling, from the totals of `StratumSums`, which it overwrites.
 
     If `centred`, each gene has its own level in each class, so that a curved effect of a covariate, which the fitted
     mean misses, does not pass for co-expression. With `levels`, the residuals are about a mean of each level already.
@@ -99,25 +101,22 @@ class ShuffledNull:
     def __init__(
         self, powers: Floats, columns: Floats, products: Floats, classes: Ints, *, centred: bool, levels: bool
     ) -> None:
-        n = columns[:, :1]
-        exposure, exposure_squared, first, second, third = powers.swapaxes(0, 1) / n
+        n, n_genes = columns[:, :1], powers.shape[2]
         members = membership(classes, classes.max() + 1)
         class_size = (members @ n)[classes]
-        mean = exposure * ((members @ (n * first)) / (members @ (n * exposure)))[classes] if centred else 0.0
+        rates = (members @ powers[2]) / (members @ powers[0]) if centred else None
+        expected = powers[0].sum(axis=0)
+        for part in spans(len(n), max(_TILE_ENTRIES // n_genes, 1)):  # a stratum for each donor outgrows the cache
+            _to_moments(powers[:, part], n[part], 0.0 if rates is None else rates[classes[part]])
         if centred or levels:
             products = products * class_size / np.maximum(class_size - 1, 1)
         # Centring shrinks third moments too, which matters in classes as small as a donor can be.
         cubes = n * class_size**2 / np.maximum((class_size - 1) * (class_size - 2), 1) if levels else n
-        variance = np.maximum(second - mean * (2 * first - mean), 0)
-        # Within a stratum two genes' moments still rise together with depth, each as its weighted depth does.
-        slope = np.sqrt(np.maximum(exposure_squared / exposure**2 - 1, 0))
+        means, variances = powers[:4].reshape(2, -1, n_genes)
         # The weights expect a variance equal to the exposure; this is how much of it each gene shows.
-        self._dispersion = np.minimum((n * variance).sum(axis=0) / (n * exposure).sum(axis=0), 1)
-        self._mean = Dense(np.vstack([mean, mean * slope]), np.vstack([columns, columns])) if centred else None
-        self._terms = (
-            Dense(np.vstack([variance, variance * slope]), np.vstack([products, products])),
-            Dense(third - mean * (3 * second - mean * (3 * first - mean)), cubes),
-        )
+        self._dispersion = np.minimum(n[:, 0] @ powers[2] / expected, 1)
+        self._mean = Dense(means, np.vstack([columns, columns])) if centred else None
+        self._terms = Dense(variances, np.vstack([products, products])), Dense(powers[4], cubes)
 
     def statistic(self, panel: GenePanel, contrast: Floats, right: Floats) -> Floats:
         """Turn the estimates, `contrast · right`, into standard normal deviates."""
@@ -131,6 +130,17 @@ class ShuffledNull:
         with np.errstate(divide="ignore", invalid="ignore"):
             skewness = third[0] / (variance[0] * np.sqrt(variance[0]))
             return np.where((spread > 0) & (variance[0] > 0), _remove_skew(deviation / np.sqrt(spread), skewness), 0)
+
+
+def _to_moments(powers: Floats, n: Floats, rate: Floats | float) -> None:
+    """Overwrite strata's sums with the mean and its slope, the variance and its slope, and the third moment."""
+    exposure, exposure_squared, first, second, third = powers / n
+    mean = exposure * rate
+    variance = np.maximum(second - mean * (2 * first - mean), 0)
+    # Within a stratum two genes' moments still rise together with depth, each as its weighted depth does.
+    slope = np.sqrt(np.maximum(exposure_squared / exposure**2 - 1, 0))
+    powers[0], powers[1], powers[2], powers[3] = mean, mean * slope, variance, variance * slope
+    powers[4] = third - mean * (3 * second - mean * (3 * first - mean))
 
 
 def _remove_skew(z: Floats, skewness: Floats) -> Floats:

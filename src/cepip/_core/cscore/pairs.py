@@ -24,6 +24,8 @@ GROUP_CELLS = 3072
 _MIN_GENES_TO_COMPRESS = 256
 _MAX_RANK_SHARE = 0.3
 _MAX_DENSITY = 0.3
+# The means of levels make E dense. From here on its product is most of the work, and single precision halves that.
+_MIN_GENES_FOR_SINGLE = 400
 
 _Terms = tuple[Dense | LowRank, Dense | SparsePlusLowRank]
 
@@ -99,8 +101,11 @@ def _residual_term(
     block: csr_array, design: Design, weights: Weights, weighted_means: tuple[Floats, Floats] | None
 ) -> Dense | SparsePlusLowRank:
     if weighted_means is None:
-        [(_, _, residuals)] = weights.tiles(block, design, min_cells=block.shape[0])
-        return Dense(residuals, design.pair_matrix())
+        is_single = design.levels is not None and block.shape[1] >= _MIN_GENES_FOR_SINGLE
+        residuals = np.empty(block.shape, np.float32 if is_single else np.float64)
+        for rows, _, tile in weights.tiles(block, design):
+            residuals[rows] = tile
+        return Dense(residuals, design.pair_matrix().astype(residuals.dtype))
     # The weighted counts lack the factor of depth, so it leaves the weighted means and the diagonal too.
     basis, loadings = weighted_means
     depth = design.depth[:, None]

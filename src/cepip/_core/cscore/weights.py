@@ -65,19 +65,18 @@ class Weights:
         """Yield some cells, their s·u and their s·u·(x − m), in cache-sized arrays that the next tile overwrites."""
         n_cells = max(min_cells, _MIN_TILE_CELLS, _TILE_ENTRIES // block.shape[1])
         matrix, arguments = np.ascontiguousarray(design.matrix("mean")), self._arguments()
-        starts, genes, counts = plain_arrays(block)
         buffer = np.empty((2, min(n_cells, block.shape[0]), block.shape[1]))
         for cells in spans(block.shape[0], n_cells):
             weights, values = buffer[:, : cells.stop - cells.start]
             _evaluate(matrix[cells], *arguments, weights, values)
             if self.scales is not None and design.levels is not None:
                 _scale(np.array(design.levels.codes[cells]), self.scales, values)
-            _weigh_residuals(starts[cells.start :], genes, counts, weights, values)
+            _weigh_residuals(*plain_arrays(block, cells), weights, values)
             yield cells, weights, values
 
     def times_counts(self, block: csr_array, design: Floats, *, excess: bool = False) -> csr_array:
         """Return u·x; or, for the `excess` variance (x − m)² − m, u times what x adds to it."""
-        starts, genes, values = plain_arrays(block)
+        starts, genes, values = plain_arrays(block, slice(0, block.shape[0]))
         _weigh_counts(starts, genes, values, excess, np.ascontiguousarray(design), *self._arguments())
         return csr_array((values, block.indices, block.indptr), block.shape)
 
@@ -97,9 +96,11 @@ class Weights:
         return np.ascontiguousarray(self.beta), self.floor, self.by_depth, form
 
 
-def plain_arrays(block: csr_array) -> tuple[Ints, Ints, Floats]:
+def plain_arrays(block: csr_array, rows: slice) -> tuple[Ints, Ints, Floats]:
     """Copy to fixed types, so that kernels compile once; unsigned, so that they skip the check for negative indices."""
-    return block.indptr.astype(np.uint64), block.indices.astype(np.uint32), block.data.astype(float)
+    starts = block.indptr[rows.start : rows.stop + 1]
+    own = slice(starts[0], starts[-1])
+    return (starts - starts[0]).astype(np.uint64), block.indices[own].astype(np.uint32), block.data[own].astype(float)
 
 
 def _in_threes(matrix: Floats) -> Floats:
