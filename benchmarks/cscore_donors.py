@@ -108,10 +108,11 @@ def power():
     shared = np.expm1(STRENGTH**2)
     truth = -shared / ((1 + shared) * (1 + NOISE) - 1)
     for source in CELL_TYPES:
-        for n_donors, spread, high in ((24, 0, True), (24, 0, False), (8, 1, True), (24, 1, True), (200, 1, True)):
+        cases = (24, 0, True, 30), (24, 0, False, 6), (8, 1, True, 6), (24, 1, True, 6), (200, 1, True, 2)
+        for n_donors, spread, high, repeats in cases:
             options = {"differs": "coupling", "n_genes": 200, "cells_per_donor": 300, "spread": spread, "high": high}
             pairs = pd.concat(
-                compared(study(source, n_donors, seed, **options)) for seed in range(2 if n_donors > 99 else 6)
+                compared(study(source, n_donors, seed, **options)) for seed in range(repeats)
             )
             changed, found = pairs[in_program(pairs)], pairs[pairs["pval_adj"] < 0.05]
             tested = changed.dropna(subset="pval")

@@ -58,7 +58,7 @@ def slow_sums(x, depth, dispersion):
 def slow_test(x, depth, second, donor):
     """The estimates, t, p and interval of two genes, by refitting without each donor and searching for the ends."""
     unit, donors = 2 * donor + second, np.unique(donor)
-    theta = jackknife.common_dispersion(csr_array(x), depth, jackknife.unit_members(unit))
+    theta = jackknife.dispersions(csr_array(x), depth, jackknife.unit_members(unit))
     sums = {u: np.array(slow_sums(x[unit == u], depth[unit == u], theta)) for u in np.unique(unit)}
     est, (a, b, h), gram = np.zeros(2), np.zeros((3, 2, len(donors))), []
     for g in range(2):
@@ -76,14 +76,16 @@ def slow_test(x, depth, second, donor):
 
     def changes(delta):
         implied = est + (est[1] - est[0] - delta) * own / own.sum() * [1, -1]
-        return a - (est + implied)[:, None] / 2 * b
+        return a - (0.6 * est + 0.4 * implied)[:, None] * b
 
     def t(delta):
         return (est[1] - est[0] - delta) / np.linalg.norm(np.diff(changes(delta), axis=0))
 
     v = (changes(0) ** 2).sum(axis=1)
     overlap = h[0] @ h[1] / np.linalg.norm(h, axis=1).prod()
-    df = v.sum() ** 2 / (((v * gram) ** 2).sum() + 2 * overlap * (v * gram).prod())
+    own_df = 1 / np.square(gram)
+    noise = v / np.sqrt(own_df + 2)
+    df = min(v.sum() ** 2 / (noise @ noise + 2 * overlap * noise.prod()) - 2, own_df.sum())
     ends = [brentq(lambda delta, q=q: t(delta) - stats.t.ppf(q, df), -2, 2) for q in (0.975, 0.025)]
     return *est, t(0), 2 * stats.t.sf(abs(t(0)), df), *ends
 
@@ -92,7 +94,7 @@ def slow_test(x, depth, second, donor):
 def test_sums_are_those_of_the_cells(tile, n_genes, monkeypatch):
     monkeypatch.setattr(jackknife, "_TILE_CELLS", tile)
     x, depth, unit = simulate([30, 1, 12, 150], n_genes, rate=10)
-    theta = jackknife.common_dispersion(csr_array(x), depth, jackknife.unit_members(unit))
+    theta = jackknife.dispersions(csr_array(x), depth, jackknife.unit_members(unit))
     sums = jackknife.sums_by_unit(x, depth, unit, 5)
     for u in (0, 2, 3):
         assert_allclose(

@@ -14,10 +14,11 @@ from ..parallel import cancelling, progress, thread_map
 from .blocks import CellBlocks, add_up
 from .design import centre_within, independent_columns
 from .fdr import adjust_pairs
-from .jackknife import Sums, common_dispersion, unit_members, unit_sums
+from .jackknife import Sums, dispersions, unit_members, unit_sums
 
 _MIN_DONORS = 2
 _MAX_SHARE = 1 - 1e-9
+_TOWARDS_HYPOTHESIS = 0.4
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def contrast(
             "Donors are the replicates: cells cannot stand in for them."
         )
     matrix = vstack(list(counts.map_cells(lambda block, _: block)), format="csr")
-    dispersion, centred = common_dispersion(matrix, depth, members), centre_within(covariates, depth, unit)
+    dispersion, centred = dispersions(matrix, depth, members), centre_within(covariates, depth, unit)
     slopes = [_slopes(matrix, depth, centred, members[start : start + n_donors]) for start in (0, n_donors)]
 
     def of_unit(group: int, code: int) -> list[Floats]:
@@ -184,8 +185,9 @@ def _add_donor(
 def _infer(est: Floats, moments: Floats, shared: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Return t, p and the 95% interval of each difference, from groups × pairs estimates and the sums of `_add_donor`.
 
-    The error of a ratio depends on the ratio. It is taken halfway between the estimates and the correlations that a
-    hypothesis implies: at the estimates, the test is far too cautious for noisy genes. The interval is then Fieller's.
+    The error of a ratio depends on the ratio. It is taken part of the way from the estimates to the correlations that a
+    hypothesis implies: at the estimates, the test is far too cautious for noisy genes, and further on it loses power.
+    The interval is then Fieller's.
     """
     aa, ab, bb, h2, q, q2 = moments.swapaxes(0, 1)
     delta = est[1] - est[0]
@@ -196,18 +198,20 @@ def _infer(est: Floats, moments: Floats, shared: Floats) -> tuple[Floats, Floats
     def of_difference(r: Floats) -> Floats:
         return of_groups(r).sum(axis=0) - 2 * (shared[0] - r[1] * shared[1] - r[0] * (shared[2] - r[1] * shared[3]))
 
-    # For the difference to be smaller by d, the less certain estimate moves the further. Halfway is est + d·step.
+    # For the difference to be smaller by d, the less certain estimate moves the further. The error is at est + d·step.
     own = of_groups(est)
-    step = own / own.sum(axis=0) * [[0.5], [-0.5]]
-    halfway = est + delta * step
+    step = own / own.sum(axis=0) * [[1], [-1]] * _TOWARDS_HYPOTHESIS
+    between = est + delta * step
 
     # A group's degrees of freedom are Bell and McCaffrey's: with equal donors, one fewer than their number.
-    # Welch's rule joins the two, with a term for shared donors that gives a paired test its own number.
-    variances = of_groups(halfway)
-    first, second = variances * np.sqrt(h2 + np.maximum(q * q - q2, 0))
+    # Welch's rule of 1947 joins the two, and allows for the noise in their variances. A term for shared donors gives a
+    # paired test its own number.
+    variances, own_df = of_groups(between), 1 / (h2 + np.maximum(q * q - q2, 0))
+    first, second = variances / np.sqrt(own_df + 2)
     overlap = shared[4] / np.sqrt(h2.prod(axis=0))
-    df = variances.sum(axis=0) ** 2 / (first**2 + second**2 + 2 * overlap * first * second)
-    variance = of_difference(halfway)
+    df = variances.sum(axis=0) ** 2 / (first**2 + second**2 + 2 * overlap * first * second) - 2
+    df = np.minimum(df, own_df.sum(axis=0))
+    variance = of_difference(between)
     t = delta / np.sqrt(np.where(variance > 1e-12 * variances.sum(axis=0), variance, np.nan))  # 0 if groups are copies
 
     # The variance is quadratic in d, so three values give it, and the d that the test does not reject.

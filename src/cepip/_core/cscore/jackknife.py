@@ -58,13 +58,13 @@ def sums_by_unit(counts: Floats, depth: Floats, unit: Ints, n_units: int = 0) ->
     Pass the units of all groups at once, so that they share θ, and index the result for each group.
     """
     matrix, members = csr_array(counts), unit_members(unit, n_units)
-    dispersion = common_dispersion(matrix, depth, members)
+    dispersion = dispersions(matrix, depth, members)
     parts = [unit_sums(matrix[cells], depth[cells], dispersion) for cells in members]
     return Sums(np.stack([part.products for part in parts]), np.stack([part.weights for part in parts]))
 
 
 def unit_sums(
-    counts: csr_array, depth: Floats, dispersion: float, effects: tuple[Floats, Floats] | None = None
+    counts: csr_array, depth: Floats, dispersion: Floats, effects: tuple[Floats, Floats] | None = None
 ) -> Sums:
     """Return the sums of one unit's cells × genes.
 
@@ -101,8 +101,8 @@ def kept_variance(share: Floats, sum_of_squares: Floats | float) -> Floats:
     return (1 - share) ** 2 + np.maximum(sum_of_squares - share**2, 0)
 
 
-def common_dispersion(counts: csr_array, depth: Floats, members: list[Ints]) -> float:
-    """Return θ: the median of the genes' positive relative variances within units, or 0. It only sets weights."""
+def dispersions(counts: csr_array, depth: Floats, members: list[Ints]) -> Floats:
+    """Return θ: each gene's relative variance within units, but at least the median one. It only sets weights."""
     excess, expected = np.zeros((2, counts.shape[1]))
     for cells in (cells for cells in members if len(cells) > 1):
         x, share = counts[cells].astype(float), depth[cells] / depth[cells].sum()
@@ -111,5 +111,5 @@ def common_dispersion(counts: csr_array, depth: Floats, members: list[Ints]) -> 
         x.data *= x.data - 1
         excess += (1 / share) @ x - totals * (totals - 1)
         expected += totals * (totals - 1) * (share @ kept_variance(share, share @ share))
-    is_positive = (excess > 0) & (expected > 0)
-    return float(np.median(excess[is_positive] / expected[is_positive])) if is_positive.any() else 0.0
+    own = np.divide(excess, expected, out=np.zeros(excess.shape), where=(excess > 0) & (expected > 0))
+    return np.maximum(own, np.median(own[own > 0])) if own.any() else own
