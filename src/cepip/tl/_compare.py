@@ -22,6 +22,7 @@ __all__ = ["compare"]
     "taken from `.obs`.",
     counts_layer='The layer with the raw counts, or `"X"`. Without it, coupling is not tested.',
     adjust_depth="Adjust the share and the level for each sample's mean log depth, if the depth is known.",
+    check_values="Refuse a `counts_layer` that does not look like counts. By default, as in the compared result.",
     key="The name of a result of :func:`cepip` or :func:`fit`, or of :func:`programs`.",
 )
 def compare(
@@ -34,6 +35,7 @@ def compare(
     counts_layer: str | None = None,
     adjust_depth: bool = CompareStep.adjust_depth,
     depth_key: str | None = None,
+    check_values: bool | None = None,
     key: str = "cepip",
     copy: bool = False,
 ) -> AnnData | None:
@@ -63,6 +65,7 @@ def compare(
         counts_layer=counts_layer,
         adjust_depth=adjust_depth,
         depth_key=depth_key,
+        check_values=check_values,
         donor_table=donor_table,
     )
     return run_compare(adata, step, key=key, copy=copy)

@@ -102,6 +102,7 @@ class CompareStep(Step):
     counts_layer: str | None = None
     adjust_depth: bool = True
     depth_key: str | None = None
+    check_values: bool | None = None
     donor_table: DonorTable = unstored()
 
     def __post_init__(self) -> None:
@@ -180,7 +181,8 @@ class CompareStep(Step):
             layers = listing(name for name in adata.layers if name is not None) or "none"
             raise MissingError(f"There is no {arg('counts_layer', self.counts_layer)}. The layers are: {layers}.")
         layer = self.counts_layer if self.counts_layer in adata.layers else None
-        expression = Expression(adata, layer, False, params["gene_symbols"], params["check_values"], cells=cells)
+        check_values = params["check_values"] if self.check_values is None else self.check_values
+        expression = Expression(adata, layer, False, params["gene_symbols"], check_values, cells=cells)
         depth = np.zeros(adata.n_obs)
         with _CountsLayer().in_use():
             depth[cells] = depth_of_counts(expression, cells, self.depth_key or params.get("depth_key"))
@@ -234,12 +236,15 @@ class CompareStep(Step):
 
 
 class _CountsLayer(Spelling):
-    """Has the shared checks of counts name this tool's argument."""
+    """Has the shared checks of counts name the arguments that this tool has."""
+
+    def __init__(self) -> None:
+        self._outer = Spelling.current
 
     def argument(self, name: str, value: object) -> str:
-        return super().argument(
-            "counts_layer" if name == "layer" else name, "X" if (name, value) == ("layer", None) else value
-        )
+        if name == "layer":
+            return self._outer.argument("counts_layer", "X" if value is None else value)
+        return self._outer.argument(name, value) + " in the analysis that is compared" * (name == "mask_obs")
 
 
 @dataclass(frozen=True)
