@@ -1,13 +1,16 @@
-"""Calibration of `tl.compare` and `tl.associate`: `compare.py [REPEATS] [null|real|power|associate ...]`.
+"""Calibration of `tl.compare` and `tl.associate`: `compare.py [REPEATS] [null|real|power|associate|speed ...]`.
 
 Look-alikes have the depths and gene means of OneK1K's T cells. A pool of donors is simulated once, each with a sample
 in two groups, and every repeat draws a cohort from it. The true difference is 0, so coverage is 1 less the errors at
-0.05, except under `power`, where it is of the pool's own difference.
+0.05, except under `power`, where it is of the pool's own difference. Naming traits, as in `1000 null coupling`,
+runs only those.
 """
 
-from common import SHARED, report  # isort: skip
+from common import SHARED, large_matrix, report  # isort: skip
 
 import sys
+import time
+import tracemalloc
 from dataclasses import dataclass
 from functools import cache
 
@@ -25,6 +28,7 @@ from cepip._core.cscore.jackknife import Sums, sums_by_unit
 
 POOL, SIZES, TRAITS = 2000, (8, 24, 200), ("share", "level", "coupling")
 REPEATS, *PARTS = sys.argv[1:] or ["1000"]
+CHOSEN = [trait for trait in TRAITS if trait in PARTS] or TRAITS
 NULLS = [
     ("nothing", "unpaired", TRAITS),
     ("nothing", "three levels", TRAITS),
@@ -36,6 +40,8 @@ NULLS = [
     # More of the genes is a true change of the share and of the level.
     ("abundance", "unpaired", ["coupling"]),
     ("abundance", "paired", ["coupling"]),
+    ("variability", "unpaired", ["coupling"]),
+    ("variability", "paired", ["coupling"]),
 ]
 
 
@@ -88,7 +94,9 @@ def pool(differs):
     tie = changed("coupling", 0.4, 0.8)
     activity = np.column_stack([tie * shared + np.sqrt(1 - tie**2) * own, *[shared] * (rates.size - 1)])
     scale = depth * np.exp(shift[sample]) * changed("abundance", 3) * changed("activity", 1.25)
-    counts = rng.poisson(scale[:, None] * rates * np.exp(0.6 * activity - 0.18) * rng.gamma(10, 0.1, activity.shape))
+    expression = np.exp(0.6 * activity - 0.18) * rng.gamma(10, 0.1, activity.shape)
+    expression[:, 0] += changed("variability", 0.5, 0) * (1 - expression[:, 0])  # which leaves the correlation as it is
+    counts = rng.poisson(scale[:, None] * rates * expression)
     level = np.log1p(counts[:, 1:] / depth[:, None] * 1e4).mean(axis=1)
     pair = np.column_stack([counts[:, 0], counts[:, 1:].sum(axis=1)])
     return _Samples.of(level > np.quantile(level, 0.7), level, pair, depth, sample)
@@ -118,7 +126,7 @@ def errors(rows):
 
 
 def null():
-    for trait in TRAITS:
+    for trait in CHOSEN:
         for n_donors in SIZES:
             found = []
             for differs, design in (case[:2] for case in NULLS if trait in case[2]):
@@ -128,8 +136,8 @@ def null():
 
 
 def power():
-    for trait, differs in zip(TRAITS, ("activity", "activity", "coupling"), strict=True):
-        everyone = np.arange(2 * POOL)
+    for trait in CHOSEN:
+        differs, everyone = "coupling" if trait == "coupling" else "activity", np.arange(2 * POOL)
         truth = pool(differs).test(trait, everyone, everyone % 2 * 1.0, ["a", "b"], everyone // 2)["estimate"]
         for design in ("unpaired", "paired"):
             for n_donors in SIZES:
@@ -148,7 +156,7 @@ def shuffled():
         pair, donor = np.column_stack([counts[:, 0], counts[:, 1:].sum(axis=1)]), pd.factorize(cells["donor"])[0]
         is_high, depth = (cells["ip_side"] == "Post-IP").to_numpy(), adata.obs["total_counts"].to_numpy()
         samples, rng = _Samples.of(is_high, cells["y"].to_numpy(), pair, depth, donor), np.random.default_rng(0)
-        for trait in TRAITS:
+        for trait in CHOSEN:
             for n_donors in (8, donor.max() + 1):
                 draws = (rng.choice(donor.max() + 1, n_donors, replace=False) for _ in range(int(REPEATS)))
                 rows = [samples.test(trait, at, np.arange(n_donors) % 2 * 1.0, ["a", "b"], at) for at in draws]
@@ -170,6 +178,33 @@ def associate():
         report(f"associate, {n_donors} donors, an outcome that goes with depth", errors(table))
 
 
-for part, run in {"null": null, "real": shuffled, "power": power, "associate": associate}.items():
-    if part in PARTS or not PARTS:
-        run()
+def speed():
+    """CPU time, and the memory that the call allocates."""
+    adata = large_matrix(300_000, 2000, 0.05, n_donors=1000)
+    adata.layers["counts"] = adata.X.expm1().rint()
+    donor = adata.obs["donor"].cat.codes.to_numpy()
+    adata.obs = adata.obs.assign(
+        total_counts=np.ravel(adata.layers["counts"].sum(axis=1)),
+        diagnosis=donor % 2 == 0,
+        age=donor % 61 + 20.0,
+        treated=np.arange(adata.n_obs) % 2 == 0,
+    )
+    cepip.tl.cepip(adata, "g0", list(adata.var_names[1:10]), donor_key="donor", skcs=False, cmrf=False)
+    for variable, counts_layer in (("diagnosis", None), ("diagnosis", "counts"), ("treated", "counts")):
+        times = []
+        for is_traced in (False, False, True):
+            if is_traced:
+                tracemalloc.start()
+            start = time.process_time()
+            cepip.tl.compare(adata, variable, covariates="age", counts_layer=counts_layer)
+            times.append(time.process_time() - start)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        label = f"300,000 cells, 1,000 donors, {variable}, counts_layer={counts_layer}"
+        report(label, f"{min(times):.2f} s, {peak / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    RUNS = {"null": null, "real": shuffled, "power": power, "associate": associate, "speed": speed}
+    for part in [part for part in PARTS if part not in TRAITS] or RUNS:
+        RUNS[part]()

@@ -14,7 +14,7 @@ from cepip import get, pl, tl
 from cepip._cli import main
 from cepip._core.compare.model import effects, variance_components
 from cepip._core.compare.traits import Measured, sample_couplings
-from cepip._core.cscore.jackknife import sums_by_unit
+from cepip._core.cscore.jackknife import Sums, sums_by_unit
 
 from support import DATA, PARTNERS, from_columns, needs_shared, quietly, read_real, refused
 
@@ -113,6 +113,30 @@ def test_a_samples_coupling_is_its_own_correlation_if_that_is_well_measured():
     sums = sums_by_unit(rng.poisson(20 * activity), np.ones(sample.size), sample)
     expected = [np.corrcoef(activity[sample == at].T)[0, 1] for at in range(6)]
     assert sample_couplings(sums, np.arange(6) % 2).value == pytest.approx(expected, abs=0.025)
+
+
+@pytest.mark.parametrize(("weight", "is_tested"), [(1, True), (1000, False)])
+def test_a_poorly_measured_condition_borrows_its_variances_and_a_flat_one_does_not(weight, is_tested):
+    moments = np.array([[[0.4, 0.2], [0.2, 0.4]], [[-0.02, 0.2], [0.2, 0.4]]])
+    weights = np.multiply.outer([1000, weight], np.ones((2, 2)))
+    values = sample_couplings(Sums(moments * weights, weights), np.arange(2)).value
+    assert values[0] == pytest.approx(0.5, abs=1e-3)
+    assert np.isfinite(values[1]) == is_tested
+
+
+def test_a_sample_with_one_count_of_the_goi_has_a_coupling():
+    rng, sample = np.random.default_rng(0), np.repeat(np.arange(3), [900, 10, 10])
+    counts = rng.poisson(3 * rng.gamma(2, 0.5, (sample.size, 1)), (sample.size, 2))
+    counts[900:, 0] = np.arange(20) == 0
+    values = sample_couplings(sums_by_unit(counts, np.ones(sample.size), sample), np.zeros(3, int)).value
+    assert np.isfinite(values).tolist() == [True, True, False]
+
+
+def test_advice_on_the_counts_can_be_followed(analysed):
+    analysed.layers["corrected"] = analysed.layers["counts"] * 0.95
+    with refused(analysed, "`check_values=False` skips"):
+        tl.compare(analysed, "diagnosis", counts_layer="corrected")
+    assert compared(analysed, "diagnosis", counts_layer="corrected", check_values=False)["pval"].count() == 3
 
 
 @pytest.mark.parametrize("change", [{"depth": 2.5}, {"abundance": 3.0}])

@@ -27,18 +27,30 @@ def sample_means(values: Floats, sample: Ints) -> Measured:
 def sample_couplings(sums: Sums, condition: Ints) -> Measured:
     """Return the correlation of two columns of counts, free of counting noise. Both arguments are by sample.
 
-    A sample's own variances are often not positive. So the correlation is expanded to first order about the pooled
-    moments of its condition, which makes each value linear in the sample's sums, and unbiased however small it is.
+    A sample's own variances are often not positive. So the correlation is expanded to first order about the moments
+    of its condition, which makes each value linear in the sample's sums, and unbiased however small it is.
     """
     value, noise = np.full((2, condition.size), np.nan)
     for level in np.unique(condition):
         own = np.flatnonzero(condition == level)
-        pooled = sums[own].total()
+        pooled = _steadied(sums[own].total(), sums.total())
         if np.isnan(r := pooled.correlation()[0, 1]):
             continue
         variances = np.diagonal(pooled.products / pooled.weights)
         products, weights = sums.products[own], sums.weights[own]
         relative = products / np.where(weights > 0, weights, np.nan) / np.sqrt(np.outer(variances, variances))
-        value[own] = relative[:, 0, 1] + r * (1 - (relative[:, 0, 0] + relative[:, 1, 1]) / 2)
+        # A single count shows a covariance but no variance, which is then taken to be the condition's.
+        spreads = np.nan_to_num(np.diagonal(relative, axis1=1, axis2=2), nan=1)
+        value[own] = relative[:, 0, 1] + r * (1 - spreads.mean(axis=1))
         noise[own] = 1 / (np.where(weights[:, 0, 1] > 0, weights[:, 0, 1], np.nan) * variances.prod())
     return Measured(value, noise)
+
+
+def _steadied(own: Sums, overall: Sums) -> Sums:
+    """Shrink a condition's moments towards those of all, as far as counting noise leaves its own uncertain."""
+    if np.isnan(overall.correlation()[0, 1]):
+        return own
+    moments = overall.products / overall.weights
+    # A covariance has the sampling variance 1/M, and a variance twice that. Conditions may differ by their own size.
+    prior = (1 + np.eye(2)) / np.outer(moments.diagonal(), moments.diagonal())
+    return Sums(own.products + prior * moments, own.weights + prior)
