@@ -111,9 +111,7 @@ def power():
         cases = (24, 0, True, 30), (24, 0, False, 6), (8, 1, True, 6), (24, 1, True, 6), (200, 1, True, 2)
         for n_donors, spread, high, repeats in cases:
             options = {"differs": "coupling", "n_genes": 200, "cells_per_donor": 300, "spread": spread, "high": high}
-            pairs = pd.concat(
-                compared(study(source, n_donors, seed, **options)) for seed in range(repeats)
-            )
+            pairs = pd.concat(compared(study(source, n_donors, seed, **options)) for seed in range(repeats))
             changed, found = pairs[in_program(pairs)], pairs[pairs["pval_adj"] < 0.05]
             tested = changed.dropna(subset="pval")
             covered = ((tested["ci_low"] < truth) & (truth < tested["ci_high"])).mean()

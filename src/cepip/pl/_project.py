@@ -47,7 +47,7 @@ def project(
     """
     stored = open_result(adata, key, ("fit", "programs"))
     stored.require("project")
-    first: list[Panel] = [reference_panel, new_cells_panel] if stored.kind == "fit" else [programs_panel]
-    panels = dict(zip("ABC", [*first, partial(donors_panel, program)], strict=False))
-    view = View(stored, subset)
-    return draw_panels(panels, view, columns=len(panels), only=panel, ax=ax, show=show, title=title, legend=legend)
+    panels: list[Panel] = [reference_panel, new_cells_panel] if stored.kind == "fit" else [programs_panel]
+    panels.append(partial(donors_panel, program))
+    lettered, view = dict(zip("ABC", panels, strict=False)), View(stored, subset)
+    return draw_panels(lettered, view, columns=len(panels), only=panel, ax=ax, show=show, title=title, legend=legend)

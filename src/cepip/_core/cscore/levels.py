@@ -60,8 +60,8 @@ class VarianceSums:
 
     def add(self, rows: slice, u: Floats, e: Floats) -> None:
         """Add one of `Weights.tiles`, and overwrite it."""
-        depth, share, codes = (values[rows] for values in self._cells)
-        _square_less_noise(*plain_arrays(self._block, rows), depth, share, codes, self._rates, u, e)
+        depth, share, codes = self._cells
+        _square_less_noise(*plain_arrays(self._block, rows), depth[rows], share[rows], codes[rows], self._rates, u, e)
         self.sums[0] += self._products[rows].T @ u
         self.sums[1] += self._matrix[rows].T @ e
 

@@ -131,7 +131,7 @@ class Adjusted:
         means = sums / np.bincount(nuisance.donors)[:, None]
         rss = squares - np.einsum("dg,dg->g", means, sums) - np.einsum("gk,gk->g", slopes, slopes)
         indicators = nuisance.indicators
-        effects = np.zeros((indicators.matrix.shape[1], matrix.shape[1]))
+        effects: Floats = np.zeros((indicators.matrix.shape[1], matrix.shape[1]))
         if indicators.rank:
             products = -indicators.shares.T @ sums
             for genes, part in matrix.map(partial(_tile_level_sums, indicators.matrix)):

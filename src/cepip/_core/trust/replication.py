@@ -45,7 +45,7 @@ def without_own_slopes(residuals: Floats, nuisance: Nuisance) -> Floats:
     lengths = np.sqrt(np.bincount(donors, centred**2))
     unit = (centred / np.where(lengths > 1e-6, lengths, np.inf)[donors]).astype(residuals.dtype)
     lines = sparse.csr_array((unit, donors, np.arange(donors.size + 1)))
-    residuals -= lines @ (lines.T @ residuals)
+    residuals -= np.asarray(lines @ (lines.T @ residuals))
     left = np.sqrt(np.einsum("ij,ij->j", residuals, residuals, dtype=np.float64))
     residuals /= np.where(left > 1e-4, left, np.inf).astype(residuals.dtype)
     return residuals
