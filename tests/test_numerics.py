@@ -7,11 +7,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, stats
 
+from cepip._core.blocks.columns import Columns
+from cepip._core.blocks.matrix import Tile
 from cepip._core.composite import composite
 from cepip._core.donors import Donors
+from cepip._core.partners.pairs import Targets
 from cepip._core.ranks import dependence
-from cepip._core.ranks.columns import centred_ranks, rank_sums
-from cepip._core.ranks.concordance import concordance, kendall_with
+from cepip._core.ranks.columns import SparseRanks, rank_sums
+from cepip._core.ranks.concordance import concordance
 from cepip._core.ranks.order import adjust_fdr, normal_p, rank, signed_ranks, stable_order
 from cepip._core.rsample import sample
 from cepip._core.smooth.explanatory import top_share
@@ -36,6 +39,25 @@ def test_sample_is_rs():
             assert drawn @ np.arange(1, drawn.size + 1) == case["sum_i_times_value"]
 
 
+def screened_pair(x, y):
+    ranks = SparseRanks.of(Columns.of_dense(np.array([x, y])))
+    pair = Targets.of(np.array([0]), ranks.dense()[:1]).pairs_with(1, ranks.dense()[1], ranks.norms[1], np.array([0]))
+    return pair["rs"].item(), pair["tau"].item()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sparse_ranks_tell_apart_values_that_differ_in_their_last_bit(dtype):
+    rng = np.random.default_rng(0)
+    rows = (rng.integers(-2, 4, (150, 1300)) * (1 + np.finfo(dtype).eps * rng.integers(3, size=(150, 1300)))).astype(
+        dtype
+    )
+    ranks, expected = SparseRanks.of(Columns.of_dense(rows)), 2 * stats.rankdata(rows, axis=1).astype(float) - 1301
+    assert_array_equal(ranks.dense(), expected)
+    assert_allclose(
+        ranks.products(ranks.dense()) / np.outer(ranks.norms, ranks.norms), np.corrcoef(expected), atol=1e-5
+    )
+
+
 @pytest.mark.parametrize("seed", range(18))
 def test_kendall_scores_follow_the_quadratic_definition(seed):
     x, y = tied_pair(seed)
@@ -44,16 +66,17 @@ def test_kendall_scores_follow_the_quadratic_definition(seed):
     assert_allclose(scores.k, (dx * dy).sum(axis=1) / np.sqrt(np.abs(dx).sum(axis=1) * np.abs(dy).sum(axis=1)))
     assert scores.rho == pytest.approx(stats.spearmanr(x, y).statistic)
     assert scores.tau == pytest.approx(stats.kendalltau(x, y).statistic)
-    assert kendall_with(rank(x), centred_ranks(sparse.csc_array(y[:, None]))[0]) == pytest.approx(scores.tau)
+    assert screened_pair(x, y) == pytest.approx((scores.rho, scores.tau))
 
 
 def test_nothing_overflows_on_many_tied_cells():
     x, y = tied_pair(0, 300_000)
     expected = stats.kendalltau(x, y).statistic
     assert concordance(rank(x), rank(y)).tau == pytest.approx(expected)
-    column = sparse.csc_array(y[:, None])
-    assert kendall_with(rank(x), centred_ranks(column)[0]) == pytest.approx(expected)
-    u, ties = rank_sums(column, (x > 0).astype(np.uint8), 2, np.array([[1, 0]]))[0, 0]
+    assert screened_pair(x, y)[1] == pytest.approx(expected)
+    labels, tile = (x > 0).astype(np.uint8), Tile(sparse.csc_array(y[:, None]), slice(0, y.size), slice(0, 1))
+    sizes = np.bincount(labels)
+    u, ties = rank_sums(Columns.of_tiles([tile], sizes[None], labels, y.size), sizes, np.array([[1, 0]]))[0, 0]
     assert u == stats.mannwhitneyu(y[x > 0], y[x <= 0]).statistic
     assert ties == pytest.approx(sum(int(t) ** 3 - int(t) for t in np.unique_counts(y).counts))
 

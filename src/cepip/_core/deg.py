@@ -6,9 +6,9 @@ from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
 
 from .arrays import Array, Bools, Floats, Ints
+from .blocks.columns import Columns, map_columns
 from .blocks.matrix import Matrix, runs_of
 from .errors import OK, AnalysisError, InputError, Status, arg, check_choice, check_number
 from .labels import GROUPS
@@ -65,6 +65,7 @@ class GroupTotals:
     """Groups × donors × genes, weighted and before the log."""
     positive: Ints
     """Groups × genes."""
+    has_negative: bool = False
 
     @cached_property
     def is_finite(self) -> Bools:
@@ -205,9 +206,12 @@ def compare_by_cell(
     genes = np.unique(np.concatenate([contrast.genes for contrast in contrasts]))
     pairs = np.array([contrast.pair for contrast in contrasts])
     compared = np.isin(groups, pairs)
-    rank_panel = partial(_rank_panel, groups[compared].astype(np.uint8), pairs, matrix.n_threads)
-    entries = contrasts[0].totals.positive[np.unique(pairs)].sum(axis=0)[genes]
-    panels = matrix.take_cells(compared).take_genes(genes).map_genes(rank_panel, entries)
+    totals, used = contrasts[0].totals, np.unique(pairs)
+    sizes = totals.sizes[used, 0]
+    room = np.tile(sizes, (genes.size, 1)) if totals.has_negative else totals.positive[np.ix_(used, genes)].T
+    rank_panel = partial(_rank_panel, sizes, np.searchsorted(used, pairs), matrix.n_threads)
+    labels = np.searchsorted(used, groups[compared]).astype(np.uint8)
+    panels = map_columns(matrix.take_cells(compared).take_genes(genes), rank_panel, room, labels)
     sums = np.concatenate([np.empty((0, len(pairs), 2)), *panels])
     for position, contrast in enumerate(contrasts):
         u, ties = sums[np.searchsorted(genes, contrast.genes), position].T
@@ -225,11 +229,9 @@ def compare_by_cell(
         yield _table(contrast, columns, np.ones(u.size, bool), settings)
 
 
-def _rank_panel(groups: Ints, pairs: Ints, n_threads: int, panel: sparse.csc_array, _: Ints) -> Floats:
-    parts = runs_of(np.diff(panel.indptr), 2**19)
-    return np.concatenate(
-        list(thread_map(lambda part: rank_sums(panel[:, part], groups, len(GROUPS), pairs), parts, n_threads))
-    )
+def _rank_panel(sizes: Ints, pairs: Ints, n_threads: int, panel: Columns, _: Ints) -> Floats:
+    parts = panel.parts(2**19, sizes.size)
+    return np.concatenate(list(thread_map(lambda part: rank_sums(panel.take(part), sizes, pairs), parts, n_threads)))
 
 
 def _table(contrast: Contrast, columns: dict[str, Array], keep: Array, settings: DegSettings) -> dict[str, Array]:

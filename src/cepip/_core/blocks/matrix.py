@@ -4,7 +4,7 @@ Slabs follow the storage: runs of cells for CSR, runs of genes for CSC, chunks f
 of tiles, which are slabs cut down to the selected cells and genes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -110,15 +110,6 @@ class Matrix:
             dense[tile.genes, tile.cells] = tile.values.toarray().T
         return dense
 
-    def map_genes(self, func: Callable[[sparse.csc_array, Ints], R], entries: Ints) -> Iterator[R]:
-        """Apply `func(whole columns, their positions)` to panels of genes, given each gene's number of non-zeros.
-
-        A matrix that is stored by cells is read once for each panel.
-        """
-        panels = [np.arange(part.start, part.stop) for part in runs_of(entries, PANEL_ENTRIES)]
-        parts = [(partial(_on_columns, func, genes), self.take_genes(genes)) for genes in panels]
-        return progress(self._map_joined(parts), "Genes", len(parts))
-
     @property
     def is_by_cells(self) -> bool:
         """Whether every slab holds whole rows of the selection."""
@@ -150,15 +141,17 @@ class Matrix:
             return replace(self, n_threads=1).map(lambda tile: func(tile.values.tocsr(), tile.cells))
         bands = runs_of(np.full(self.cells.size, self.genes.size), 2 * PANEL_ENTRIES, SLAB_CELLS)
         parts = [(partial(_on_rows, func, band), replace(self, cells=self.cells[band])) for band in bands]
-        return progress(self._map_joined(parts), "Reading", len(parts))
+        return self.map_parts(parts, "Reading")
 
-    def _map_joined(self, parts: Sequence[tuple[Callable[[list[Tile]], R], "Matrix"]]) -> Iterator[R]:
+    def map_parts(self, parts: Sequence[tuple[Callable[[Iterable[Tile]], R], "Matrix"]], label: str) -> Iterator[R]:
+        """Apply each function to all the tiles of its own selection, one selection at a time."""
         if not self.is_lazy:
-            return (func(list(part.map(_same))) for func, part in parts)
+            return progress((func(part.map(_same)) for func, part in parts), label, len(parts))
         from dask import delayed
 
         read = partial(_apply, _same)
-        return compute_tasks([delayed(_call)(share(func), _tasks(read, part._cuts())) for func, part in parts], batch=1)
+        tasks = [delayed(_call)(share(func), _tasks(read, part._cuts())) for func, part in parts]
+        return progress(compute_tasks(tasks, batch=1), label, len(parts))
 
     def _cuts(self) -> list[tuple[Slab, _Cut]]:
         return [(slab, cut) for slab in self.slabs if (cut := self._cut(slab))]
@@ -277,9 +270,5 @@ def _join(tiles: list[Tile]) -> Any:
     return joined[0] if len(joined) == 1 else sparse.vstack(joined, format="csr")
 
 
-def _on_columns(func: Callable[[sparse.csc_array, Ints], R], genes: Ints, tiles: list[Tile]) -> R:
-    return func(_join(tiles).tocsc(), genes)
-
-
-def _on_rows(func: Callable[[sparse.csr_array, slice], R], cells: slice, tiles: list[Tile]) -> R:
-    return func(_join(tiles).tocsr(), cells)
+def _on_rows(func: Callable[[sparse.csr_array, slice], R], cells: slice, tiles: Iterable[Tile]) -> R:
+    return func(_join(list(tiles)).tocsr(), cells)

@@ -71,20 +71,25 @@ def gate_gois(ids: Ints, vectors: Floats, totals: Totals, settings: ScreenSettin
     return Candidates(ids, vectors, pct, mean, (pct >= settings.min_pct) & (mean >= settings.min_mean) & (positive > 0))
 
 
+def _room(matrix: Matrix, totals: Totals) -> Ints:
+    """Bound each gene's number of values other than 0."""
+    return np.where(totals.is_finite & (totals.scale.low >= 0), totals.positive[0], matrix.shape[0])
+
+
 def rank_pairs(
     matrix: Matrix, totals: Totals, gois: Candidates, eligible: Bools, settings: ScreenSettings
 ) -> np.ndarray:
     """Return every `PAIR` of a passing GOI that reaches the Spearman threshold."""
-    expressed = totals.positive[0]
+    expressed, room = totals.positive[0], _room(matrix, totals)
     screened = np.sort(gois.ids[gois.passes])
     genes = screened[screened >= 0]
     found = [np.empty(0, PAIR)]
-    for batch in targets(matrix, genes, expressed, gois.vectors):
+    for batch in targets(matrix, genes, room, gois.vectors):
         fewest = batch.fewest_cells(settings.rs) if totals.scale.low >= 0 else 0
         partners = np.union1d(np.flatnonzero(eligible), genes)
         partners = partners[expressed[partners] >= fewest]
         found.append(
-            strong_pairs(matrix, batch, partners, expressed, gois=genes, rs=settings.rs, negative=settings.negative)
+            strong_pairs(matrix, batch, partners, room, gois=genes, rs=settings.rs, negative=settings.negative)
         )
     pairs = np.concatenate(found)
     mirrored = pairs[np.isin(pairs["partner"], genes) & (pairs["goi"] >= 0)]
@@ -97,10 +102,10 @@ def nearest_partners(
     matrix: Matrix, totals: Totals, goi: Candidates, eligible: Bools, *, sign: int, count: int = 5
 ) -> np.ndarray:
     """Return the `PAIR`s that come closest for a single GOI, whatever the thresholds."""
-    expressed = totals.positive[0]
-    target = next(targets(matrix, goi.ids[goi.ids >= 0], expressed, goi.vectors))
+    expressed, room = totals.positive[0], _room(matrix, totals)
+    target = next(targets(matrix, goi.ids[goi.ids >= 0], room, goi.vectors))
     partners = np.setdiff1d(np.flatnonzero(eligible & (expressed > 0)), goi.ids)
-    return nearest_pairs(matrix, target, partners, expressed, sign=sign, count=count)
+    return nearest_pairs(matrix, target, partners, room, sign=sign, count=count)
 
 
 def directions(pairs: np.ndarray, settings: ScreenSettings) -> Ints:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, Floats
+from ..arrays import Array, Floats, Ints
 from ..jit import kernel
 from .order import Ranks
 
@@ -41,9 +41,12 @@ def spearman(x: Ranks, y: Ranks) -> float:
     return float(np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b)))
 
 
-def kendall_with(x: Ranks, centred_ranks: Floats) -> float:
-    """Return Kendall's tau-b with a vector that is given as 2·rank − (n + 1), and so needs no sort."""
-    return _kendall(x.order, x.sizes, centred_ranks)
+def correlations_with(x: Floats, targets: Floats, rows: Ints, untied: Floats) -> tuple[Floats, Floats]:
+    """Return a vector's products with some rows of `targets`, and Kendall's tau-b with them.
+
+    All are centred ranks, and so need no sort. `untied` is Σ t(n − t) over each target's ties.
+    """
+    return _correlations(x, targets, rows, untied)
 
 
 def net_concordant(x: Ranks, y: Ranks) -> Floats:
@@ -94,40 +97,50 @@ def _balance(tree: Array, seen: Array, level: int) -> int:
 
 
 @kernel
-def _kendall(x_order: Array, x_sizes: Array, centred_ranks: Array) -> float:
-    """Sum over cells what `net_concordant_in_order` counts below them.
-
-    The lowest x level, most of a sparse gene, has nothing below it, and enters the tree in linear time.
-    """
-    n = x_order.size
-    counts = np.zeros((3, n + 1), np.int32)
-    tree, seen, level = counts[0], counts[1], counts[2]
-    for i in range(n):
-        level[i] = (np.int64(centred_ranks[np.uint64(x_order[i])]) + n - 1) >> 1
-    start = x_sizes[0]
-    for i in range(start):
-        seen[np.uint64(level[i])] += 1
-    for node in range(1, n + 1):
-        tree[node] += seen[node - 1]
-        if node + (node & -node) <= n:
-            tree[np.uint64(node + (node & -node))] += tree[node]
-    net, x_untied, y_untied = 0, np.float64(start) * (n - start), 0.0
-    for size in x_sizes[1:]:
-        for i in range(start, start + size):
-            net += _balance(tree, seen, level[i]) - start
-        for i in range(start, start + size):
-            _insert(tree, seen, level[i])
-        start += size
-        x_untied += np.float64(size) * (n - size)
-    for size in seen:
-        y_untied += np.float64(size) * (n - size)
-    return 2 * net / np.sqrt(x_untied * y_untied)
-
-
-@kernel
 def _insert(tree: Array, seen: Array, level: int) -> None:
     seen[np.uint64(level)] += 1
     node = np.int64(level) + 1
     while node < tree.size:
         tree[np.uint64(node)] += 1
         node += node & -node
+
+
+@kernel
+def _correlations(x: Array, targets: Array, rows: Array, untied: Array) -> tuple[Array, Array]:
+    """Leave the lowest level of x, which is most of a sparse gene, out of the sweep.
+
+    A cell's centred rank is its net count against all cells. Among the other cells those cancel, so their sum is the
+    net count against that level.
+    """
+    n = x.size
+    ends, order = np.zeros(n + 1, np.int64), np.empty(n, np.uint32)
+    for cell in range(n):
+        ends[((np.int64(x[cell]) + n - 1) >> 1) + 1] += 1
+    sizes = ends[ends > 0]
+    for place in range(n):
+        ends[place + 1] += ends[place]
+    for cell in range(n):
+        own = (np.int64(x[cell]) + n - 1) >> 1
+        order[ends[own]] = cell
+        ends[own] += 1
+    lowest, others, x_untied = np.float64(x[order[0]]), order[sizes[0] :], 0.0
+    for size in sizes:
+        x_untied += np.float64(size) * (n - size)
+
+    products, taus, levels = np.empty(rows.size), np.empty(rows.size), np.empty(others.size, np.int32)
+    for number in range(rows.size):
+        counts = np.zeros((2, n + 1), np.int32)
+        y, tree, seen, product, net, start = targets[rows[number]], counts[0], counts[1], 0.0, np.int64(0), 0
+        for i in range(others.size):
+            centred = y[others[i]]
+            product += (x[others[i]] - lowest) * centred
+            net += np.int64(centred)
+            levels[i] = (np.int64(centred) + n - 1) >> 1
+        for size in sizes[1:]:
+            for i in range(np.uint64(start), np.uint64(start + size)):
+                net += _balance(tree, seen, levels[i]) - start
+            for i in range(np.uint64(start), np.uint64(start + size)):
+                _insert(tree, seen, levels[i])
+            start += size
+        products[number], taus[number] = product, 2 * net / np.sqrt(x_untied * untied[rows[number]])
+    return products, taus

@@ -167,6 +167,7 @@ def _group_totals(
                     depths[start:stop].reshape(sums.shape[:2]),
                     sums,
                     positive,
+                    totals.scale.low < 0,
                 ),
             )
 
