@@ -9,6 +9,7 @@ from scipy import sparse
 
 from .._core.arrays import Array, Ints
 from .._core.blocks import matrix as core
+from .._core.blocks.cutting import computable
 from .._core.blocks.matrix import Matrix, Slab
 from .._core.errors import InputError
 
@@ -62,7 +63,7 @@ def _load_compressed(
     shape = (indptr.size - 1, width)
     block = sparse.csr_array(shape) if by_cell else sparse.csc_array(shape[::-1])
     # SciPy's constructor would copy these views.
-    block.data, block.indices = core.computable(data[entries]), indices[entries].astype(np.int32, copy=False)
+    block.data, block.indices = computable(data[entries]), indices[entries].astype(np.int32, copy=False)
     block.indptr = (indptr - indptr[0]).astype(np.int32)
     if is_canonical:
         block.has_canonical_format = True

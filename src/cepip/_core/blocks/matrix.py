@@ -7,19 +7,18 @@ of tiles, which are slabs cut down to the selected cells and genes.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
 from ..memory import free_bytes
 from ..parallel import active_client, compute_tasks, progress, share, thread_map
+from .cutting import Sparse, cut_block
 
 C = TypeVar("C")
 R = TypeVar("R")
-Sparse: TypeAlias = sparse.csr_array | sparse.csc_array
 
 SLAB_ENTRIES = 2**21
 SLAB_CELLS = 2**16
@@ -177,11 +176,6 @@ def runs_of(sizes: Ints, budget: int, longest: int | None = None) -> list[slice]
     return runs
 
 
-def computable(values: Array) -> Array:
-    """Return values as float32 or float64, the types that kernels are compiled for."""
-    return values.astype(np.result_type(values.dtype, np.float32), copy=False)
-
-
 def _overlap(selected: Ints, span: range) -> tuple[Ints | None, slice]:
     start, stop = np.searchsorted(selected, [span.start, span.stop]).tolist()
     return (None if stop - start == len(span) else selected[start:stop] - span.start), slice(start, stop)
@@ -210,54 +204,7 @@ def _apply_and_keep(
 
 
 def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
-    if hasattr(block, "format") and not isinstance(block, Sparse):  # a sparse matrix of another class
-        block = sparse.csc_array(block) if block.format == "csc" else sparse.csr_array(block)
-    if cut.columns is not None and _suits_bisection(block, cut.columns.size):
-        found = _bisect_rows(block.data, block.indices, block.indptr, cut.columns.astype(np.int32))
-        block, cut = found, cut._replace(columns=None)
-    rows, columns = (cut.rows, slice(None)), (slice(None), cut.columns)
-    # The cut that keeps less goes first, since it leaves less to copy.
-    kept_rows, kept_columns = (cut.cells.stop - cut.cells.start), (cut.genes.stop - cut.genes.start)
-    rows_first = kept_rows * block.shape[1] <= kept_columns * block.shape[0]
-    for index in (rows, columns) if rows_first else (columns, rows):
-        if index[0] is not None and index[1] is not None:
-            block = block[index]
-    return func(Tile(_canonical(block), cut.cells, cut.genes))
-
-
-def _suits_bisection(block: Any, n_columns: int) -> bool:
-    """Whether looking a few columns up in each row is faster than SciPy's scan of every entry."""
-    is_csr = isinstance(block, sparse.csr_array) and block.dtype in (np.float32, np.float64)
-    return is_csr and 64 * n_columns * block.shape[0] < block.nnz and block.has_canonical_format
-
-
-@kernel
-def _bisect_rows(data: Array, indices: Array, indptr: Array, columns: Array) -> Array:
-    dense = np.zeros((indptr.size - 1, columns.size), data.dtype)
-    for row in range(indptr.size - 1):
-        low = np.int64(indptr[row])
-        for place in range(columns.size):
-            high = np.int64(indptr[row + 1])
-            while low < high:
-                middle = (low + high) >> 1
-                low, high = (middle + 1, high) if indices[middle] < columns[place] else (low, middle)
-            if low < indptr[row + 1] and indices[low] == columns[place]:
-                dense[row, place] = data[low]
-    return dense
-
-
-def _canonical(block: Any) -> Sparse:
-    if not isinstance(block, Sparse):
-        dense = computable(np.ascontiguousarray(block))
-        entries = np.flatnonzero(dense != 0)
-        starts = np.searchsorted(entries, np.arange(dense.shape[0] + 1) * dense.shape[1]).astype(np.int32)
-        columns = entries - np.repeat(np.arange(len(dense)) * dense.shape[1], np.diff(starts))
-        return sparse.csr_array((dense.ravel()[entries], columns.astype(np.int32), starts), shape=dense.shape)
-    if not (block.has_canonical_format and np.all(block.data != 0)):
-        block = block.copy()
-        block.sum_duplicates()
-        block.eliminate_zeros()
-    return block.astype(computable(block.data[:0]).dtype, copy=False)
+    return func(Tile(cut_block(block, cut.rows, cut.columns), cut.cells, cut.genes))
 
 
 def _join(tiles: list[Tile]) -> Any:
