@@ -123,9 +123,9 @@ def text_categorical(values: Any) -> pd.Categorical:
 
 def from_codes(codes: Any, levels: Iterable[object]) -> pd.Categorical:
     """Build a categorical whose levels are integers or plain strings."""
-    index = pd.Index(list(levels), tupleize_cols=False)
-    if index.dtype.kind not in "iu":
-        index = pd.Index(texts(index), dtype=object)
+    index = pd.Index(list(levels), dtype=object, tupleize_cols=False)
+    if index.inferred_type != "string":
+        index = index.infer_objects() if index.inferred_type == "integer" else pd.Index(texts(index), dtype=object)
     return pd.Categorical.from_codes(codes, index)
 
 

@@ -45,7 +45,11 @@ def build_entry(
     entry, subsets = dict(earlier or {}), list(steps[0].results)
     frames = (entry["contents"], entry["status"], entry["tables"]["warnings"]) if earlier else ()
     kept = (
-        [row for row in frame[names].itertuples(False) if row.step not in outdated]
+        [
+            row
+            for row in zip(*(frame[name].tolist() for name in names), strict=True)
+            if row[names.index("step")] not in outdated
+        ]
         for frame, names in zip(frames, _LOGS, strict=False)
     )
     contents, status, warnings = kept if earlier else ([], [], [])
@@ -96,8 +100,9 @@ _LOGS = (["step", "slot", "name"], ["subset", "step", "status", "code"], ["subse
 
 def verdicts(goi: str, summary: pd.DataFrame) -> pd.Categorical:
     """Return the verdict of each row of an analysis's summary."""
-    rows = summary.to_dict("records")
-    return text_categorical([verdict(goi, {str(k): v for k, v in row.items() if not pd.isna(v)}) for row in rows])
+    names, rows = summary.columns.tolist(), summary.to_numpy(object)
+    known = ({name: value for name, value in zip(names, row, strict=True) if not pd.isna(value)} for row in rows)
+    return text_categorical([verdict(goi, values) for values in known])
 
 
 def _plain(values: Any) -> Any:

@@ -341,8 +341,9 @@ class Stored:
 
 def _codes(values: pd.Series, labels: Any) -> Ints:
     """Code by label, since subsetting renumbers categories."""
-    categorical = values.astype("category").array
-    return np.append(pd.Index(list(labels)).get_indexer(categorical.categories), -1)[categorical.codes]
+    categorical = values.array if isinstance(values.dtype, pd.CategoricalDtype) else pd.Categorical(values)
+    codes = {label: code for code, label in enumerate(labels)}
+    return np.array([*(codes.get(label, -1) for label in categorical.categories.tolist()), -1])[categorical.codes]
 
 
 def _plain(value: Any) -> Any:

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Bools, Floats, Ints
+from ..arrays import Array, Bools, Floats, Ints
+from ..jit import kernel
 from .matrix import Matrix
 from .scale import COUNTS, LOG, UNLOGGED, Scale
 
@@ -71,8 +72,8 @@ def _spread(selected: np.ndarray, runs: set[range], count: int) -> np.ndarray:
 
 def judge_cells(rows: sparse.csr_array, is_rna: Bools) -> Kind:
     """Judge some cells by their RNA features. Values that are not finite are ignored."""
-    rows = sparse.csr_array((np.nan_to_num(rows.data, posinf=0, neginf=0), rows.indices, rows.indptr), rows.shape)
-    rna = rows[:, is_rna]
+    rows = sparse.csr_array((np.where(np.isfinite(rows.data), rows.data, 0), rows.indices, rows.indptr), rows.shape)
+    rna = rows if is_rna.all() else rows[:, is_rna]
     by_range = Scale.of(rna.data).kind
     if by_range not in {LOG, UNLOGGED}:
         return Kind(by_range)
@@ -87,7 +88,8 @@ def judge_cells(rows: sparse.csr_array, is_rna: Bools) -> Kind:
         return Kind(SMOOTHED if by_range == LOG and _is_smooth(rna) else by_range)
     if kind.name == COUNTS:  # and yet some are not whole
         return Kind(by_range if by_range == UNLOGGED else MIXED)
-    if kind.name == LOG and _spread_of_totals(rows, kind) < 1e-3 < _spread_of_totals(rna, kind) / 50:
+    has_others = kind.name == LOG and not is_rna.all()
+    if has_others and _spread_of_totals(rows, kind) < 1e-3 < _spread_of_totals(rna, kind) / 50:
         return Kind(JOINT)
     if kind.name == LOG and supported and (fault := _fault_of_normalising(rna, kind)):
         return Kind(fault)
@@ -102,12 +104,21 @@ def expected_detected(rows: sparse.csr_array, totals: Floats) -> float:
 
 def least_positive(rows: sparse.csr_array, above: Floats | None = None) -> tuple[Floats, Ints]:
     """Return each cell's least value above 0, or above its own bound, or else NaN; and how many there are."""
-    sizes, least = np.diff(rows.indptr), np.full(rows.shape[0], np.nan)
-    is_above = rows.data > (0 if above is None else np.repeat(above, sizes))
-    counts, starts = np.zeros(sizes.size, np.int64), rows.indptr[:-1][sizes > 0]
-    least[sizes > 0] = np.fmin.reduceat(np.where(is_above, rows.data, np.nan), starts)
-    counts[sizes > 0] = np.add.reduceat(is_above, starts, dtype=np.int64)
-    return least, counts
+    bounds = np.zeros(rows.shape[0]) if above is None else above.astype(np.float64)
+    return _least_above(rows.data.astype(np.float64, copy=False), rows.indptr.astype(np.int64), bounds)
+
+
+@kernel
+def _least_above(data: Array, indptr: Array, bounds: Array) -> tuple[Array, Array]:
+    found, counts = np.empty(bounds.size), np.empty(bounds.size, np.int64)
+    for cell in range(bounds.size):
+        least, count = np.inf, 0
+        for entry in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            is_above = data[entry] > bounds[cell]
+            value = data[entry] if is_above else np.inf
+            least, count = value if value < least else least, count + is_above
+        found[cell], counts[cell] = least if count else np.nan, count
+    return found, counts
 
 
 def _least_values(rows: sparse.csr_array) -> Floats:
@@ -132,11 +143,9 @@ def _step_errors(least: Floats) -> Floats:
 
 def _votes(least: Floats, errors: Floats) -> list[Kind | None]:
     """Name the inverse, if any, that gives steps in each cell."""
-    are_whole, kinds = np.all(np.nan_to_num(least) % 1 == 0, axis=1), list(_INVERSES)
-    return [
-        Kind(COUNTS) if is_whole else kinds[error.argmin()] if error.min() < _STEP_TOLERANCE else None
-        for is_whole, error in zip(are_whole, errors, strict=True)
-    ]
+    are_whole, kinds = np.all(np.nan_to_num(least) % 1 == 0, axis=1), [*_INVERSES, Kind(COUNTS), None]
+    best = np.where(errors.min(axis=1) < _STEP_TOLERANCE, errors.argmin(axis=1), -1)
+    return [kinds[place] for place in np.where(are_whole, -2, best)]
 
 
 def _clear_winner(errors: Floats, limit: float) -> Kind | None:
@@ -176,11 +185,10 @@ def _is_smooth(rows: sparse.csr_array) -> bool:
 
 def _fault_of_normalising(rows: sparse.csr_array, kind: Kind) -> str | None:
     """Check that what a single count is worth falls with the cell's counts, in the same way in every cell."""
-    values = [_INVERSES[kind](row[row > 0]) for row in np.split(rows.data, rows.indptr[1:-1]) if row.any()]
-    totals = np.log([row.sum() for row in values])
+    least, n_positive = least_positive(rows)
     # Only where several genes share the least value is it sure to be a single count.
-    units = np.log([row.min() if np.sum(row == row.min()) >= 5 else np.nan for row in values])
-    totals, units = totals[~np.isnan(units)], units[~np.isnan(units)]
+    is_sure = n_positive - least_positive(rows, least)[1] >= 5
+    totals, units = np.log(_totals(rows, kind)[is_sure]), np.log(_INVERSES[kind](least[is_sure]))
     if units.size < 20 or units.std() < 0.05:
         return None
     ordered = np.sort(totals)
@@ -193,8 +201,13 @@ def _fault_of_normalising(rows: sparse.csr_array, kind: Kind) -> str | None:
     return JOINT if slope + 3 * np.sqrt(covariance[0, 0]) < 0.5 else None
 
 
+def _totals(rows: sparse.csr_array, kind: Kind) -> Floats:
+    undone = sparse.csr_array((_INVERSES[kind](rows.data), rows.indices, rows.indptr), rows.shape)
+    return undone @ np.ones(rows.shape[1])
+
+
 def _spread_of_totals(rows: sparse.csr_array, kind: Kind) -> float:
     with np.errstate(all="ignore"):
-        totals = np.bincount(rows.tocoo().row, _INVERSES[kind](rows.data))
+        totals = _totals(rows, kind)
         totals = totals[totals > 0]
         return float(np.nan_to_num(totals.std() / totals.mean(), nan=np.inf)) if totals.size >= 10 else np.inf
