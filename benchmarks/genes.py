@@ -1,35 +1,69 @@
-"""The screen and differential expression, on `velmeshev` and on a simulated 100,000 × 20,000 matrix."""
+"""The screen and differential expression beside their fastest peers, on real and simulated matrices. Needs `illico`."""
 
 from common import large_matrix, measure, real, report, seconds  # isort: skip
 
+import anndata as ad
+import illico
 import numpy as np
 import scanpy as sc
+from loguru import logger
+from scipy.stats import rankdata
 
 import cepip
 
 R_SCREEN_ALL, R_SCREEN_ONE, R_DEG_DONOR = 43.3, 24.5, 8.0
 
 
-def against_scanpy(adata, repeats):
-    """Time one contrast by cell, and scanpy's test of the same cells and genes."""
+def against_illico(adata, repeats):
+    """Time one contrast by cell, and illico's test of the same cells and genes, with their subsetting."""
     ours = seconds(lambda: cepip.tl.deg(adata, "PostIP_vs_PreIP", unit="cell"), repeats)
-    same = adata[adata.obs["cepip_group"].isin(["PostIP", "PreIP"]), cepip.get.deg(adata)["gene"]].copy()
-    options = {"groups": ["PostIP"], "reference": "PreIP", "method": "wilcoxon", "tie_correct": True}
-    theirs = seconds(lambda: sc.tl.rank_genes_groups(same, "cepip_group", **options), repeats)
-    return f"{ours:.2f} s, {theirs / ours:.1f}x scanpy"
+    genes = np.sort(adata.var_names.get_indexer(cepip.get.deg(adata)["gene"]))
+
+    def theirs():
+        cells = adata.obs["cepip_group"].isin(["PostIP", "PreIP"]).to_numpy()
+        same = ad.AnnData(adata.X[cells][:, genes], adata.obs.loc[cells, ["cepip_group"]].astype(str))
+        illico.asymptotic_wilcoxon(same, is_log1p=True, group_keys="cepip_group", reference="PreIP", n_threads=1)
+
+    return f"{ours:.3f} s, {seconds(theirs, repeats) / ours:.2f}x illico"
 
 
+def sparse_product(values, rs):
+    """Return the pairs that pass Spearman's threshold alone, by one product of ranks whose zeros stay zero."""
+    ranks, n = values.tocsc().astype(np.float32), values.shape[0]
+    detected = np.diff(ranks.indptr)
+    for start, stop in zip(ranks.indptr[:-1], ranks.indptr[1:], strict=True):
+        ranks.data[start:stop] = rankdata(ranks.data[start:stop]) + (n - (stop - start) - 1) / 2
+    gois = ranks[:, detected >= 0.25 * n].toarray(order="C")
+    gois -= gois.mean(axis=0)
+    gois /= np.linalg.norm(gois, axis=0)
+    sums, squares = (np.ravel(each.sum(axis=0, dtype=float)) for each in (ranks, ranks.power(2)))
+    return np.nonzero(np.abs(ranks.T @ gois) > rs * np.sqrt(squares - sums**2 / n)[:, None])
+
+
+def against_product(label, adata, repeats):
+    theirs = seconds(lambda: sparse_product(adata.X, 0.3), repeats)
+    for name, thresholds in (("default thresholds", {}), ("rs=0.3", {"rs": 0.3, "tau": 0.2})):
+        ours = seconds(lambda thresholds=thresholds: cepip.tl.screen(adata, **thresholds), repeats)
+        report(f"{label}: screen of all GOIs, {name}", f"{ours:.2f} s, {theirs / ours:.2f}x a sparse product")
+
+
+logger.remove()
 sc.settings.n_jobs = 1
 adata = real("velmeshev")
 for label, goi, r in (("all GOIs", None, R_SCREEN_ALL), ("LSAMP", "LSAMP", R_SCREEN_ONE)):
     time = seconds(lambda goi=goi: cepip.tl.screen(adata, goi, donor_key="donor"), 5)
     report(f"velmeshev: screen of {label}", f"{time:.3f} s, {r / time:.0f}x R")
+against_product("velmeshev", adata, 3)
 time = seconds(lambda: cepip.tl.screen(adata, "MT-CO3", donor_key="donor", method="adjusted"), 5)
 report("velmeshev: adjusted screen of MT-CO3", f"{time:.3f} s")
 cepip.tl.cepip(adata, "LSAMP", donor_key="donor", expressed_only=True)
 time = seconds(lambda: cepip.tl.deg(adata), 5)
 report("velmeshev: four contrasts by donor", f"{time:.3f} s, {R_DEG_DONOR / time:.0f}x R")
-report("velmeshev: one contrast by cell", against_scanpy(adata, 3))
+report("velmeshev: one contrast by cell", against_illico(adata, 9))
+
+for name in ("kang_paired", "onek1k"):
+    against_product(name, real(name), 3)
+against_product("30,000 x 10,000", large_matrix(30_000, 10_000, 0.1, n_modules=20), 1)
 
 adata = large_matrix(100_000, 20_000, 0.1, n_modules=50)
 report("100,000 x 20,000", f"{adata.X.nnz / 1e6:.0f} million non-zeros, {adata.X.nnz * 8 / 1e9:.1f} GB")
@@ -39,12 +73,6 @@ report(f"screen of {n_gois:,} GOIs, two threads", f"{time:.1f} s, {peak:.2f} GB"
 report("screen of one GOI", "{:.1f} s, {:.2f} GB".format(*measure(lambda: cepip.tl.screen(adata, "g0"))))
 time, peak = measure(lambda: cepip.tl.screen(adata, "g0", donor_key="donor", method="adjusted", key_added="adjusted"))
 report("adjusted screen of one GOI", f"{time:.1f} s, {peak:.2f} GB")
-shallow = adata.copy()
-shallow.X.data[np.random.default_rng(0).random(adata.X.nnz) < 0.3] = 0
-shallow.X.eliminate_zeros()
-time = seconds(lambda: cepip.tl.fit(shallow, "g0", donor_key="donor"), 1)
-rule = cepip.get.summary(shallow)["partner_rule"][0]
-report("tl.fit with 30% of the entries dropped", f"{time:.1f} s, by the {rule} rule")
 cepip.tl.cepip(adata, "g0", cepip.get.partners(adata, "g0"), donor_key="donor")
 report("four contrasts by donor", "{:.1f} s, {:.2f} GB".format(*measure(lambda: cepip.tl.deg(adata))))
-report("one contrast by cell", against_scanpy(adata, 1))
+report("one contrast by cell", against_illico(adata, 1))
