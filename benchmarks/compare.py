@@ -42,6 +42,8 @@ NULLS = [
     ("abundance", "paired", ["coupling"]),
     ("variability", "unpaired", ["coupling"]),
     ("variability", "paired", ["coupling"]),
+    ("induction", "unpaired", ["coupling"]),
+    ("induction", "paired", ["coupling"]),
 ]
 
 
@@ -94,8 +96,10 @@ def pool(differs):
     tie = changed("coupling", 0.4, 0.8)
     activity = np.column_stack([tie * shared + np.sqrt(1 - tie**2) * own, *[shared] * (rates.size - 1)])
     scale = depth * np.exp(shift[sample]) * changed("abundance", 3) * changed("activity", 1.25)
+    scale *= changed("induction", 20)
     expression = np.exp(0.6 * activity - 0.18) * rng.gamma(10, 0.1, activity.shape)
     expression[:, 0] += changed("variability", 0.5, 0) * (1 - expression[:, 0])  # which leaves the correlation as it is
+    expression += changed("induction", 0.75, 0)[:, None] * (1 - expression)  # as does this
     counts = rng.poisson(scale[:, None] * rates * expression)
     level = np.log1p(counts[:, 1:] / depth[:, None] * 1e4).mean(axis=1)
     pair = np.column_stack([counts[:, 0], counts[:, 1:].sum(axis=1)])

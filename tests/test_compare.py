@@ -124,6 +124,14 @@ def test_a_poorly_measured_condition_borrows_its_variances_and_a_flat_one_does_n
     assert np.isfinite(values[1]) == is_tested
 
 
+def test_a_gene_before_its_induction_keeps_its_own_larger_variance():
+    moments = np.multiply.outer([0.01, 0.25], [[1, 0.6], [0.6, 1]])
+    weights = np.multiply.outer([1e6, 3e3], np.ones((2, 2)))
+    assert sample_couplings(Sums(moments * weights, weights), np.arange(2)).value == pytest.approx([0.6, 0.6], abs=0.01)
+    unequal = moments * [[[1, 1], [1, 1]], [[1, 0], [0, 1]]]
+    assert sample_couplings(Sums(unequal * weights, weights), np.arange(2)).value == pytest.approx([0.6, 0], abs=0.01)
+
+
 def test_a_sample_with_one_count_of_the_goi_has_a_coupling():
     rng, sample = np.random.default_rng(0), np.repeat(np.arange(3), [900, 10, 10])
     counts = rng.poisson(3 * rng.gamma(2, 0.5, (sample.size, 1)), (sample.size, 2))

@@ -203,7 +203,7 @@ def _fault_of_normalising(rows: sparse.csr_array, kind: Kind) -> str | None:
 
 def _totals(rows: sparse.csr_array, kind: Kind) -> Floats:
     undone = sparse.csr_array((_INVERSES[kind](rows.data), rows.indices, rows.indptr), rows.shape)
-    return undone @ np.ones(rows.shape[1])
+    return np.asarray(undone @ np.ones(rows.shape[1]))
 
 
 def _spread_of_totals(rows: sparse.csr_array, kind: Kind) -> float:

@@ -50,7 +50,9 @@ def _steadied(own: Sums, overall: Sums) -> Sums:
     """Shrink a condition's moments towards those of all, as far as counting noise leaves its own uncertain."""
     if np.isnan(overall.correlation()[0, 1]):
         return own
-    moments = overall.products / overall.weights
-    # A covariance has the sampling variance 1/M, and a variance twice that. Conditions may differ by their own size.
-    prior = (1 + np.eye(2)) / np.outer(moments.diagonal(), moments.diagonal())
+    moments, weights = overall.products / overall.weights, own.weights.diagonal()
+    # Conditions may differ by the larger variance: before a gene is induced, its own is many times that of all.
+    sizes = np.fmax(moments.diagonal(), own.products.diagonal() / np.where(weights > 0, weights, np.nan))
+    # A covariance has the sampling variance 1/M, and a variance twice that.
+    prior = (1 + np.eye(2)) / np.outer(sizes, sizes)
     return Sums(own.products + prior * moments, own.weights + prior)
