@@ -37,7 +37,7 @@ def test_the_stored_models_give_the_cells_their_labels(covariates, tmp_path):
     x, y, u, v = (cells[name].to_numpy() for name in "xyuv")
     if covariates:
         obs, adjusted = adata.obs.loc[cells.index], cells["y_unadjusted"]
-        for _, (_, column, level, mean, effect) in cepip.get.table(adata, "covariate_model", subset=1).iterrows():
+        for _, (_, column, level, mean, *_, effect) in cepip.get.table(adata, "covariate_model", subset=1).iterrows():
             adjusted = adjusted - effect * ((obs[column] if pd.isna(level) else obs[column] == level) - mean)
         assert_allclose(adjusted, y, atol=1e-12)
     in_core, candidates = cells["core"].to_numpy(), (cells["pass_stage1"] & ~cells["core"]).to_numpy()
@@ -67,7 +67,7 @@ def test_format_1_opens_whole_and_is_left_as_it_is(old):
     copies = old.obs.filter(like="cepip_").rename(columns=lambda name: name.removeprefix("cepip_"))
     for stored in (copies, old.obsm["cepip"]):
         assert_same_table(cells[stored.columns], stored.loc[cells.index])
-    assert "has not been checked against choosing" in cepip.get.summary(old)["verdict"][0]
+    assert "has not been checked against picking" in cepip.get.summary(old)["verdict"][0]
 
 
 def test_a_later_step_stores_format_1_as_format_2(old, tmp_path):

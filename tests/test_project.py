@@ -255,6 +255,47 @@ def test_values_of_another_kind_are_refused(reference, transform, cause):
         tl.project(adata, reference, scale="absolute")
 
 
+@pytest.mark.parametrize("covariates", [(), ("batch",)])
+def test_by_rank_cells_that_express_nothing_stay_low(covariates):
+    silent = np.arange(2000) % 10 > 0
+    new = renormalised(cohort(1), lambda values: np.log1p(values * ~np.outer(silent, np.arange(values.shape[1]) < 8)))
+    with quietly():
+        tl.project(new, analyse(covariates=covariates), scale="rank")
+    assert set(new.obs["cepip_ip_side"][silent]) == {"Pre-IP"}
+    assert (new.obs["cepip_ip_side"][~silent] == "Post-IP").any()
+
+
+def test_a_partner_that_no_cell_has_is_named(reference):
+    new = renormalised(cohort(1), lambda values: np.log1p(values * (np.arange(values.shape[1]) != 3)))
+    with pytest.warns(cepip.CepipWarning, match="None of 2,000 cells has 'g3'"):
+        tl.project(new, reference)
+
+
+def test_a_covariate_in_another_unit_is_refused():
+    known, new = cohort(), cohort(1)
+    known.obs["age"], new.obs["age"] = np.resize([30.5, 50.5, 70.5], 2000), 365 * 50.5
+    with refused(new, "'age' between 30.5 and 70.5"):
+        tl.project(new, analyse(adata=known, covariates="age"))
+
+
+def test_the_column_that_chose_the_references_cells_chooses_the_new_ones():
+    known, new = cohort(), cohort(1)
+    known.obs["chosen"] = new.obs["chosen"] = np.arange(2000) % 4 > 0
+    tl.project(new, analyse(adata=known, mask_obs="chosen"))
+    assert np.array_equal(new.obs["cepip_group"].notna(), new.obs["chosen"])
+
+
+def test_programs_in_too_few_cells_keep_their_rows_and_are_saved(reference, tmp_path):
+    new = cohort(1)
+    new.obs["kind"] = np.where(np.arange(2000) < 25, "rare", "common")
+    with quietly():
+        tl.project(new, reference, groupby="kind", **PROGRAMS)
+        cepip.save(new, tmp_path, **PROGRAMS)
+    rows = get.project(new, **PROGRAMS).groupby("subset", observed=True)["replicates"]
+    assert rows.all().to_dict() == {"common": True, "rare": False}
+    assert (tmp_path / "00_report.html").exists()
+
+
 def test_ranks_do_not_depend_on_the_base(reference):
     other = renormalised(cohort(1), lambda values: np.log2(1 + values))
     found = [get.cells(tl.project(adata, reference, scale="rank", copy=True)) for adata in (other, cohort(1))]

@@ -35,7 +35,8 @@ def _chosen(view: View, program: str | None) -> pd.Series:
 
 def _correlations(view: View) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the genes whose correlations are stored, by program, and their matrix."""
-    pairs = view.table("correlations")
+    if (pairs := view.table("correlations")).empty:
+        raise AnalysisError("these cells are too few to correlate the programs' genes.")
     both = pd.concat([pairs, pairs.rename(columns={"gene_1": "gene_2", "gene_2": "gene_1"})])
     r = both.pivot(index="gene_1", columns="gene_2", values="r")
     genes = view.table("program_genes")

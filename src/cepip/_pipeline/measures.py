@@ -44,6 +44,7 @@ def check_same_units(new: Fit, reference: Fit) -> None:
     """Refuse values in which the reference's thresholds would mean something else."""
     if not (isinstance(new.value_kind, str) and isinstance(reference.value_kind, str)):
         return
+    doubt = ""
     if new.value_kind != reference.value_kind:
         cause = f"These are {new.value_kind}, and the reference analysed {reference.value_kind}."
     elif _fold(new.log_base, reference.log_base) > 1.01:
@@ -53,10 +54,15 @@ def check_same_units(new: Fit, reference: Fit) -> None:
             f"These cells were normalised to about {new.target_sum:,.0f} counts, and the reference's to "
             f"{reference.target_sum:,.0f}."
         )
+        doubt = (
+            " If the totals in `.obs` were counted again after genes were dropped, name the whole library's as "
+            f"{arg('depth_key')}, or pass {arg('check_values', False)}."
+        )
     else:
         return
     raise InputError(
         f"{cause} Its thresholds would mean something else here. Process both alike, or pass {arg('scale', 'rank')}."
+        + doubt
     )
 
 

@@ -29,6 +29,7 @@ __all__ = ["project"]
     subset="One level of the reference's `groupby`, to be applied to all the chosen cells.",
     groupby="A column of `.obs`, each of whose levels is tested on its own. If the reference had a `groupby`, this\n"
     "defaults to it, and levels are matched by name.",
+    mask_obs="The cells to project, as a boolean array or column. By default the reference's column, if it is here.",
     gene_symbols="A column of `.var` with the names that the genes are matched by: here, in the reference, or in both.",
     key_added="The name to store the result under. By default, `key`.",
 )
@@ -80,7 +81,7 @@ def project(
     depth_key = known.inherited("depth_key", depth_key, adata.obs.columns)
     population = read_population(
         expression,
-        mask_obs=mask_obs,
+        mask_obs=known.inherited("mask_obs", None, adata.obs.columns) if mask_obs is None else mask_obs,
         groupby=known.groupby(groupby, adata),
         donor_key=known.inherited("donor_key", donor_key, adata.obs.columns),
         depth_key=depth_key,

@@ -47,6 +47,19 @@ def match_quantiles(values: Floats, reference: Floats) -> Floats:
     return np.sort(reference)[((rank(values).average - 0.5) * reference.size / values.size).astype(np.int64)]
 
 
+def match_detected(values: Floats, reference: Floats, signs: Floats, reference_signs: Floats) -> Floats:
+    """Match quantiles, but keep cells in which nothing was detected among the reference's such cells, or at its end.
+
+    The signs are those of the values as read. In shallow data, the middle of the zeros can be high in the reference.
+    """
+    matched, is_zero = match_quantiles(values, reference), signs == 0
+    if is_zero.any() and np.ptp(signs) < 2:  # with both signs, 0 is a value like any other
+        end = reference.max() if signs.min() < 0 else reference.min()
+        alike = reference[reference_signs == 0] if np.ptp(reference_signs) < 2 else reference[:0]
+        matched[is_zero] = match_quantiles(values[is_zero], alike) if alike.size else end
+    return matched
+
+
 def concordance_among(x: Places, y: Places) -> tuple[Floats, Floats]:
     """Return each cell's two scores of SKCS, from its pairs with the reference's cells alone."""
     n = x.reference_codes.size

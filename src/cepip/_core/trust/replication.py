@@ -31,7 +31,7 @@ class Evidence:
 def check_enough(n_cells: int) -> None:
     """Refuse to test very few cells."""
     if n_cells < _MIN_CELLS:
-        raise AnalysisError(f"there are {n_cells} cells, and a test needs {_MIN_CELLS}.")
+        raise AnalysisError(f"a test needs {_MIN_CELLS} cells, and has {n_cells}.")
 
 
 def without_own_slopes(residuals: Floats, nuisance: Nuisance) -> Floats:

@@ -10,13 +10,15 @@ from anndata import AnnData
 from ..._core.arrays import Floats, Ints
 from ..._core.blocks.levels import gather
 from ..._core.blocks.matrix import Matrix
+from ..._core.blocks.scale import COUNTS, Scale
 from ..._core.blocks.tapped import Tapped
 from ..._core.covariates import Covariates
 from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, arg, listing
-from ..._core.ranks.among import Places, match_quantiles
+from ..._core.ranks.among import Places, match_detected
 from ..._core.tables import Table
 from ..._read.expression import IN_OBS, Expression
 from ..._read.frames import identities
+from ..._read.kind import check_kind
 from ..._read.population import Population, read_covariates
 from ..._store import checksum
 from ..._store.entry import Done
@@ -82,6 +84,8 @@ def project_analysis(
     measures = Measures(expression, population, depth_key)
     for subset, match in matches.items():
         fits[subset] = measures.added_to(fits[subset], relation.goi, population.subsets[subset])
+        if fits[subset].value_kind == COUNTS:  # which no choice of scale would mend
+            check_kind(expression, Scale.of(expression.sample[0].data))
         if step.scale != "rank" and expression.check_values:
             check_same_units(fits[subset], match.run[Fit])
         if step.scale is None:
@@ -215,7 +219,21 @@ def _read_covariates(adata: AnnData, fit: Fit, cells: Ints) -> Covariates | None
             f"cells, leave them out with {arg('mask_obs')}, or analyse the reference again without {name!r} in "
             f"{arg('covariates')}."
         )
+    _check_ranges(model, covariates)
     return covariates
+
+
+def _check_ranges(model: Table, covariates: Covariates) -> None:
+    """Refuse numbers that are typically further from the reference's range than it is wide, as in another unit."""
+    for at in (at for at, term in enumerate(covariates.terms) if term.level is None):
+        name, median = covariates.terms[at].column, np.median(covariates.matrix[:, [at]].toarray())
+        low, high = (model[end][model["column"] == name][0] for end in ("low", "high"))
+        if not 2 * low - high <= median <= 2 * high - low:
+            raise InputError(
+                f"The reference was adjusted for {name!r} between {low:.4g} and {high:.4g}, and its median here is "
+                f"{median:.4g}. Give it in the same unit, or analyse the reference again without it in "
+                f"{arg('covariates')}."
+            )
 
 
 def _effects(model: Table, covariates: Covariates) -> Floats:
@@ -239,7 +257,8 @@ def _place(cells: Cells, match: _Match, reference: Reference, names: Any, step: 
         model = own[Fit].covariate_model
         y = y - (cells.covariates.matrix @ _effects(model, cells.covariates) - model["effect"] @ model["mean"])
     if step.scale == "rank":
-        x, y = match_quantiles(x, own.cells.x), match_quantiles(y, own.y)
+        x = match_detected(x, own.cells.x, np.sign(x), np.sign(own.cells.x))
+        y = match_detected(y, own.y, np.sign(cells.y), np.sign(own.cells.y))
     own_names = reference.adata.obs_names[reference.stored.rows[match.level]]
     return Frozen(own, Places.of(x, own.cells.x), Places.of(y, own.y), names, own_names)
 

@@ -1,7 +1,9 @@
 """Scoring new cells for a reference's programs, and testing each program in them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,15 +75,18 @@ def project_programs(
         found = replace(found, n_donors=0 if donors is None else np.unique(donors).size)
         _check_finite(scores.iloc[population.cells[own]][found.programs["program"]], expression)
         programs[subset] = with_donor_means(found, scores, population, subset)
+        learned = stored.table("programs", levels[subset]).set_index("program")
         try:
             check_enough(at.size)
             nuisance = Nuisance.of(donors, depth[at], read_covariates(adata, covariates, population.cells[at]).values)
         except AnalysisError as error:
-            tests[subset] = Replication(status=Status("stopped", f"replication could not be tested: {error}"))
+            sizes = Counter[str](found.program_genes["program"])
+            rows = stack(_about(name, learned, sizes[name]) | untested_row(error) for name in learned.index)
+            status = Status("stopped", f"replication could not be tested: {error}")
+            tests[subset] = Replication(status=status, replication=rows)
             continue
         adjusted = Adjusted.of(sample.for_passes(np.searchsorted(held, at)), nuisance)
         check_kind(expression, adjusted.totals.scale)
-        learned = stored.table("programs", levels[subset]).set_index("program")
         found, tests[subset] = _test(programs[subset], learned, adjusted, expression, donors, step.seed)
         programs[subset] = with_closest(found, scores, adata, population.cells[at], nuisance)
 
@@ -132,6 +137,11 @@ def _check_finite(scores: pd.DataFrame, expression: Expression) -> None:
         )
 
 
+def _about(name: str, learned: pd.DataFrame, n_found: int) -> dict[str, Any]:
+    size, r = learned["size"][name], learned["mean_r"][name]
+    return {"program": np.array(name, object), "n_genes": size, "n_genes_found": n_found, "reference_r": r}
+
+
 def _test(
     programs: Programs,
     learned: pd.DataFrame,
@@ -159,13 +169,13 @@ def _test(
     rows, by_donor, nulls = list[Table](), list[Table](), list[Table]()
     for name, own in genes.items():
         head = {"program": np.array(name, object)}
-        sizes = {"n_genes": learned["size"][name], "n_genes_found": own.size, "reference_r": learned["mean_r"][name]}
+        about = _about(name, learned, own.size)
         if name not in sets:
-            rows.append(head | sizes | untested_row(AnalysisError(f"only {own.size} of its genes are expressed here")))
+            rows.append(about | untested_row(AnalysisError(f"only {own.size} of its genes are expressed here")))
             continue
         found = program_evidence(residuals[:, np.searchsorted(needed, own)], adjusted.nuisance.donors)
         sampled_r, *matched = mean_correlations(residuals, np.searchsorted(needed, sets[name]))
-        rows.append(head | sizes | tested_row(found, sampled_r, np.array(matched)))
+        rows.append(about | tested_row(found, sampled_r, np.array(matched)))
         by_donor.append({**head, **donor_rows(found, donors)})
         nulls.append(head | {"r": np.array(matched)})
         warnings |= {"donors": without_donors(donors)} if found.by_donor is None else {}

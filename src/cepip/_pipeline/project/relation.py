@@ -11,7 +11,7 @@ from ..._core.blocks.matrix import Matrix
 from ..._core.blocks.scale import SCALED
 from ..._core.blocks.tapped import Tapped
 from ..._core.blocks.totals import gene_totals
-from ..._core.errors import AnalysisError, CepipWarning, Status, arg
+from ..._core.errors import AnalysisError, CepipWarning, Status, arg, listing
 from ..._core.partners.adjusted import Nuisance
 from ..._core.trust.controls import closest_grouping
 from ..._core.trust.replication import check_enough, correlations_with_sets, relation_evidence
@@ -57,6 +57,7 @@ class RelationTest:
                 CepipWarning(f"Replication is not adjusted for depth. Name its column as {arg('depth_key')}.")
             )
         _, own, held = np.intersect1d(at, self.sampled, assume_unique=True, return_indices=True)
+        warnings += self._undetected(held, partners)
         try:
             sampled_r, *matched = self._with_matched(at[own], cells.take(own), held, partners)
         except AnalysisError as error:
@@ -78,6 +79,18 @@ class RelationTest:
     def _nuisance(self, at: Ints, cells: Cells) -> Nuisance:
         depth = np.ones(at.size) if self.depth is None else self.depth[at]
         return Nuisance.of(cells.donors, depth, cells.covariates.values if cells.covariates else None)
+
+    def _undetected(self, held: Ints, partners: Sequence[str]) -> list[Warning]:
+        """Name the partners that no sampled cell has, as when an outer join has filled them in."""
+        genes = np.setdiff1d(self.expression.locate(partners, "reference"), IN_OBS)
+        if not genes.size:
+            return []
+        unseen = genes[gene_totals(self._sample.take_cells(held).take_genes(genes)).positive[0] == 0]
+        message = (
+            f"None of {held.size:,} cells has {listing(self.expression.labels[unseen])}, which lowers the composite. "
+            "If a partner was not measured here, analyse the reference again without it."
+        )
+        return [CepipWarning(message)] if unseen.size else []
 
     def _with_matched(self, at: Ints, cells: Cells, held: Ints, partners: Sequence[str]) -> Floats:
         """Return the GOI's correlation with its partners, and then with each matched set."""

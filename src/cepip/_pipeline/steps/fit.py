@@ -189,5 +189,7 @@ def _covariate_model(covariates: Covariates, effects: dict[Term, float]) -> Tabl
         "column": np.array([term.column for term in terms], object),
         "level": np.array([term.level for term in terms], object),
         "mean": means[known],
+        "low": covariates.matrix.min(axis=0).toarray()[known],
+        "high": covariates.matrix.max(axis=0).toarray()[known],
         "effect": np.array([effects.get(term, 0.0) for term in terms]),
     }
