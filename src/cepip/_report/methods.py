@@ -25,9 +25,15 @@ CMRF = Reference(
     "Wong KK. CEP-IP with CMRF in SEA-AD Microglia: A Mitochondrial Co-expression Module Linked to Cognition. "
     "bioRxiv (2026). doi:10.64898/2026.10.22.761284",
 )
-CS_CORE = Reference("Su et al. 2023", "Su et al. Nature Communications 14, 4846 (2023).")
+CS_CORE = Reference(
+    "Su et al. 2023",
+    "Su C et al. Cell-type-specific co-expression inference from single cell RNA-sequencing data. "
+    "Nature Communications 14, 4846 (2023). doi:10.1038/s41467-023-40503-7",
+)
 SMYTH = Reference(
-    "Smyth 2004", "Smyth. Statistical Applications in Genetics and Molecular Biology 3, article 3 (2004)."
+    "Smyth 2004",
+    "Smyth GK. Linear models and empirical Bayes methods for assessing differential expression in microarray "
+    "experiments. Statistical Applications in Genetics and Molecular Biology 3, article 3 (2004).",
 )
 
 

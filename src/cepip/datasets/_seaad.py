@@ -18,7 +18,8 @@ from ._download import published_file
 
 TERMS = (
     "These data come from the Seattle Alzheimer's Disease Brain Cell Atlas (SEA-AD), and are under the Allen "
-    "Institute's terms of use, for noncommercial purposes: https://alleninstitute.org/terms-of-use/"
+    "Institute's terms of use, for noncommercial purposes: https://alleninstitute.org/terms-of-use/ "
+    "Cite Gabitto et al., Nature Neuroscience 27, 2366 (2024)."
 )
 REGION_SETS = ("NeoC", "NonNeoC")
 _ABOUT_CELLS = ["region_set", "region", "donor", "composite_part8"]
