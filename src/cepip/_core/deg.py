@@ -117,7 +117,7 @@ def prepare(totals: GroupTotals, pair: list[int], settings: DegSettings) -> Cont
     donors = paired_donors(totals, pair, settings)
     if settings.unit == "donor" and donors.size < settings.min_donors:
         raise AnalysisError(
-            f"{donors.size} donors have {settings.min_cells_donor} cells in both groups, "
+            f"only {donors.size} donors have at least {settings.min_cells_donor} cells in both groups, "
             f"and {arg('min_donors')} is {settings.min_donors}."
         )
     pct = totals.positive[pair] / sizes[:, None]

@@ -110,7 +110,7 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
 
 
 def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
-    """Draw one contrast's genes, ring those that define the states, and name ten."""
+    """Draw one contrast's genes, ring those that define the states, and name the clearest on each side."""
     about, settings = view.table("deg_contrasts").set_index("contrast").loc[contrast], view.params["deg"]
     if about["code"] == AnalysisError.code:
         raise AnalysisError(about["status"])
@@ -118,19 +118,22 @@ def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
     genes = genes[(genes["contrast"] == contrast) & genes["pval_adj"].notna()]
     x, y, significant = genes["log2fc"], _minus_log10(genes["pval_adj"]), genes["significant"]
     first, second = (view.kinds("group")[group] for group in contrast.split("_vs_"))
-    _points(ax, x[~significant], y[~significant], Kind("Not significant", faint()), 7)
-    for group, side in ((first, x > 0), (second, x < 0)):
-        _points(ax, x[significant & side], y[significant & side], group._replace(name=f"Up in “{group.name}”"), 12)
-    if (defining := genes["defines_state"]).any():
+    defining = genes["defines_state"]
+    found, rest = significant & ~defining, ~significant & ~defining
+    _points(ax, x[rest], y[rest], Kind("Not significant", faint()), 7)
+    for group, side in ((first, found & (x > 0)), (second, found & (x < 0))):
+        _points(ax, x[side], y[side], group._replace(name=f"Up in “{group.name}”"), 12)
+    if defining.any():
         label = f"Define the states ({defining.sum():,})"
-        ax.scatter(x[defining], y[defining], area(42), "none", edgecolors=ink(), lw=stroke(0.7), label=label, zorder=3)
+        ax.scatter(x[defining], y[defining], area(16), "none", edgecolors=ink(0.6), lw=stroke(0.6), label=label)
     for sign in (-1, 1):
         ax.axvline(sign * settings["lfc"], **dashed(ink(0.5)))
     ax.axhline(-np.log10(max(settings["fdr"], 1e-300)), **dashed(ink(0.5)))
     ax.margins(0.05)
     # Those that define the states would take every name, and are no news.
-    named = ~defining | (defining.cumsum() <= 3)
-    top = genes.index[named & significant if significant.any() else named][:10]
+    leading = found & (found.groupby(x > 0).cumsum() <= 4)
+    named = (leading if found.any() else rest) | (defining & significant & (defining.cumsum() <= 3))
+    top = genes.index[named][:11]
     label_points(ax, x[top].to_numpy(), y[top].to_numpy(), genes["gene"][top], split=0)
     unit = f"{about['n_paired_donors']} paired donors" if settings["unit"] == "donor" else "by cell"
     note = f"“{first.name}” ({about['n_first']:,} cells) against “{second.name}” ({about['n_second']:,})"

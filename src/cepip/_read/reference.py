@@ -12,6 +12,9 @@ from scipy import sparse
 
 from .._core.errors import InputError, arg
 
+FILE_NAME = "cepip_read_from"
+"""The key of `.uns` that names the file, in what `open_reference` returns."""
+
 
 def open_reference(path: str | os.PathLike[str]) -> AnnData:
     """Read the annotations and the stored results of an h5ad file or a zarr folder."""
@@ -23,8 +26,8 @@ def open_reference(path: str | os.PathLike[str]) -> AnnData:
             if path.is_dir():
                 import zarr
 
-                return _read_results(zarr.open_group(path, mode="r"))
-            return _read_results(stack.enter_context(h5py.File(path, "r")))
+                return _read_results(zarr.open_group(path, mode="r"), path.name)
+            return _read_results(stack.enter_context(h5py.File(path, "r")), path.name)
     except Exception as error:  # a damaged file can make its readers raise anything
         raise InputError(
             f"{arg('reference')}: {str(path)!r} cannot be read as an AnnData ({error}). Name the h5ad file or zarr "
@@ -32,7 +35,7 @@ def open_reference(path: str | os.PathLike[str]) -> AnnData:
         ) from error
 
 
-def _read_results(file: Any) -> AnnData:
+def _read_results(file: Any, name: str) -> AnnData:
     entries = file.get("uns", {})
     keys = [key for key in entries if hasattr(entries[key], "keys") and "format_version" in entries[key]]
     read: Any = read_elem
@@ -43,7 +46,7 @@ def _read_results(file: Any) -> AnnData:
     return AnnData(
         obs=obs,
         var=read(file["var"]),
-        uns={key: read(entries[key]) for key in keys},
+        uns={key: read(entries[key]) for key in keys} | {FILE_NAME: name},
         obsm={key: read(file["obsm"][key]) for key in keys if key in file["obsm"]},
         raw=raw,
     )

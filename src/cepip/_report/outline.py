@@ -64,7 +64,10 @@ class Chapter:
     @property
     def verdict(self) -> str:
         """How far to trust it, for the index."""
-        return self.analysis.summary["verdict"] if self.analysis else " ".join(self.trust)
+        if not self.analysis:
+            return " ".join(self.trust)
+        has_warnings = any(Caution in map(type, passage.details) for passage in self.passages)
+        return self.analysis.summary["verdict"] + " Its chapter has warnings." * has_warnings
 
     @property
     def size(self) -> str:
@@ -79,6 +82,8 @@ class Chapter:
         said = list(dict.fromkeys(text for passage in ordered for text in passage.trust))
         if self.grade not in {None, "Not analysed"} and all(passage.section != "replication" for passage in ordered):
             said.append("Nothing here was tested in a second cohort.")
+        if self.grade in {"Passed the checks", "Passed, with cautions"}:
+            said.append("No check can rule out RNA from other cells, doublets or mislabelled cells: read the genes.")
         if warned := [f"“{SECTIONS[one.section]}”" for one in self.passages if Caution in map(type, one.details)]:
             said.append(f"There are warnings under {series(dict.fromkeys(warned))}.")
         return said

@@ -54,7 +54,7 @@ _TERMS = [
         "Coupling",
         r"\b[Cc]oupling\b",
         "How tightly a gene and its partners move together: their correlation, from −1 to 1, with counting noise "
-        "taken out.",
+        "taken out. In few cells, its estimate can overshoot that range.",
     ),
     (
         "Matched genes",
@@ -70,7 +70,7 @@ _TERMS = [
     (
         "Module",
         r"\bModule\b",
-        "The cells that follow the relation closely: the gene and its partners are both high, or both low. They were "
+        "A set of cells, not of genes: those in which the gene and its partners are both high, or both low. They were "
         "chosen for agreeing, so their curve always looks tight, and is no evidence for the relation.",
     ),
     (
@@ -88,6 +88,12 @@ _TERMS = [
         "CS-CORE",
         r"\bCS-CORE\b",
         "A method that estimates the correlation of two genes from raw counts, free of depth and counting noise.",
+    ),
+    (
+        "CEP-IP",
+        r"\bCEP-IP\b",
+        "The published method that splits the cells into two states, by each cell's explanatory power and an "
+        "inflection point.",
     ),
     ("GOI", r"\bGOIs?\b", "The gene of interest."),
     ("Composite", r"\b[Cc]omposite\b", "The mean expression of the partners in a cell."),

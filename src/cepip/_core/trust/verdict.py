@@ -87,7 +87,7 @@ def _cautions(goi: str, summary: Mapping[str, Any]) -> list[str]:
     if is_projected and de < _WEAK:
         said.append(
             f"The reference's curve explains {percent(de)} of the variation in the partners here, and "
-            f"{percent(summary['reference_de'])} in its own cells."
+            f"{percent(summary['reference_de'])} in its own cells. As it fits so poorly, treat the states with caution."
         )
     elif min(de, adjusted) < _WEAK:
         rest = f", and {percent(adjusted)} after adjusting for depth" * (percent(adjusted) != percent(de))

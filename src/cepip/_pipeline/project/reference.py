@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, Missing
 from ..._read.expression import Expression
 from ..._read.frames import identities
 from ..._read.population import Population
-from ..._read.reference import open_reference
+from ..._read.reference import FILE_NAME, open_reference
 from ..._store.schema import Result
 from ..._store.stored import open_result, result_keys
 
@@ -26,8 +25,8 @@ class Reference:
     """An analysis or programs, whose matrix is never read."""
 
     def __init__(self, source: AnnData | str | os.PathLike[str], key: str, subset: object | None) -> None:
-        self.file = None if isinstance(source, AnnData) else Path(source).name
         self.adata = source if isinstance(source, AnnData) else open_reference(source)
+        self.file: str | None = self.adata.uns.get(FILE_NAME)
         if key not in (keys := [*result_keys(self.adata, "fit"), *result_keys(self.adata, "programs")]):
             fix = f"Pass as {arg('key')} one of {listing(keys)}." if keys else "Run `cepip.tl.cepip` on it first."
             raise MissingError(f"The reference holds no analysis or programs under {key!r}. {fix}")

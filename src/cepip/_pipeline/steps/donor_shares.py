@@ -38,7 +38,7 @@ class DonorSharesStep(Step):
     name, writes, needs, getters = "donor_shares", Shares, (InflectionStep,), ("donor_shares",)
     follows = (BandStep, CmrfStep)
     section, title = "conditions", "The count of each donor's cells"
-    figures = (Figure(21, "donor", "Each donor's share of Module cells in the high state."),)
+    figures = (Figure(21, "donor", "The share of each donor's cells that are both high and in the Module."),)
 
     n_total: DonorTotals = unstored()
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..._core.arrays import Floats
 from ..._core.errors import check_choice, listing
 from ..._core.tables import Table
+from ..._core.trust.verdict import percent
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Shown, Step
 from .fit import FitStep
@@ -46,12 +47,12 @@ class Replication(Result):
                 f"{f': {listing(held, 12)}' * bool(held.size)}."
             )
         row = {name: values[0] for name, values in table.items()}
-        matched = f", against {row['matched_r']:.2f} with matched genes" * bool(np.isfinite(row["matched_r"]))
+        matched = f", against {row['matched_r']:z.2f} with matched genes" * bool(np.isfinite(row["matched_r"]))
         return (
             f"The relation {'replicates' if self.replicates else 'does not replicate'}: within donors and at equal "
             f"depth, {goi} and its partners correlate at {self.replication_r:.2f} (95% interval {row['ci_low']:.2f} to "
             f"{row['ci_high']:.2f} across {self.replication_unit}{matched}; p = {self.replication_pval:.2g}). The "
-            f"reference's curve explains {max(self.replication_de, 0):.0%} here, and {max(self.reference_de, 0):.0%} "
+            f"reference's curve explains {percent(self.replication_de)} here, and {percent(self.reference_de)} "
             f"in its own {self.reference_n_cells:,.0f} cells."
         )
 

@@ -8,6 +8,7 @@ from ..part import Part, records
 from ..text import Passage, Table, count, number, stated
 
 _UNKNOWN = "Not checked"
+_STEADY_SHARE = 0.25
 
 
 def _passage(rows: list[list[str]], method: str) -> Passage:
@@ -56,7 +57,7 @@ def controls(part: Part) -> Passage:
     if (share := found.get("controls_grouping_share")) is not None:
         evidence = (
             f"The label that the partners follow most is {found['controls_grouping']}, which explains "
-            f"{percent(share)} of their variation. From {MOSTLY:.0%} up, the states may only tell its groups apart."
+            f"{percent(share)} of their variation. At {MOSTLY:.0%} or more, the states might just be its groups."
         )
         rows.append(["Is it more than a mixture of known groups?", "Doubtful" if share >= MOSTLY else "Yes", evidence])
     for row in records(sets[sets["kind"] == "named"].dropna(subset="de")):
@@ -76,15 +77,27 @@ def stability(part: Part) -> Passage:
         )
         held = found.get("ip_boot_cell_share")
         evidence += "." if held is None else f", which holds {held:.0%} of the cells with any {part.goi}."
+    if shares := _high_shares(part):
+        evidence += (
+            f" Across that interval, {shares[0]:.0%} to {shares[1]:.0%} of the cells would be in the high state."
+        )
     if found.get("ip_in_gap"):
         answer = "It is on/off"
     elif share < STABLE_SHARE or found.get("ip_boot_cell_share", 0) > MOSTLY:
         answer = "Only loosely"
     else:
-        answer = "Yes"
+        answer = "Roughly" if shares and shares[1] - shares[0] > _STEADY_SHARE else "Yes"
     method = f"Intervals of the share explained and of the threshold are from {settings['n_resamples']} bootstrap "
     method += f"resamples of {unit}s."
     return _passage([[f"Does the threshold stay put with other {unit}s?", answer, evidence]], method)
+
+
+def _high_shares(part: Part) -> list[float]:
+    """Return the high state's least and greatest share, at the ends of the threshold's interval."""
+    axis = part.params["ip_axis"]
+    if part.outdated or f"ip_{axis}_boot_low" not in part.summary:
+        return []
+    return [float(np.mean(part.values(axis) >= part.summary[f"ip_{axis}_boot_{end}"])) for end in ("high", "low")]
 
 
 def bend(part: Part) -> Passage:

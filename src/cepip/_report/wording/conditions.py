@@ -44,7 +44,8 @@ def donor_shares(part: Part) -> Passage:
         f"The {count(len(rows), 'donor')} have {sizes.min():,} to {sizes.max():,} cells each. Of a donor's cells, "
         f"{shares.min():.0f}% to {shares.max():.0f}% are {group_name(part, 'PostIP')} (median {shares.median():.0f}%)."
     )
-    return Passage("conditions", details=[text])
+    is_alone = not {"compare", "associate"} & set(part.stored.steps)
+    return Passage("conditions", details=[text + " No conditions were compared." * is_alone])
 
 
 def compare(part: Part) -> Passage:
@@ -62,7 +63,9 @@ def compare(part: Part) -> Passage:
         details.append(
             Aside(
                 "“Not clear” does not mean that there is no difference: any value in the interval is compatible with "
-                "the data. Donors are the replicates, so more donors narrow it, and more cells do little."
+                "the data. Donors are the replicates, so more donors narrow it, and more cells do little. Unlike the "
+                "FDR, an interval does not allow for the number of tests. A difference weighs donors, and so need not "
+                "be that of the means over cells."
             )
         )
     return Passage("conditions", findings, details, methods=[_compare_method(part, table)], brief=" ".join(briefs))
@@ -96,8 +99,10 @@ def _design(rows: pd.DataFrame, samples: pd.DataFrame) -> str:
         return count(rows["n_donors"].max(), "donor")
     sizes = samples.groupby("level", sort=False)["donor"].nunique()
     paired = rows["n_paired"].max()
+    if paired and (sizes == paired).all():
+        return f"{count(paired, 'donor')}, each with {series(sizes.index, 4)}"
     donors = series((f"{size} {level}" for level, size in sizes.items()), 4)
-    return f"donors: {donors}" + f", with {paired} on both sides" * bool(paired)
+    return f"donors: {donors}" + f", of whom {paired} are in both" * bool(paired)
 
 
 def _sum_up(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> tuple[str, str]:
@@ -108,7 +113,8 @@ def _sum_up(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> tuple[str,
         return f"{text}: {sentence(rows['status'].iloc[0])}", f"{text}."
     clear = tested[tested["pval_adj"] < FDR].sort_values("pval", kind="stable")
     depth = "at equal depth" if tested["depth_adjusted"].any() else "not adjusted for depth"
-    about = f"{variable} ({_design(tested, samples)}; {depth})"
+    held = f", adjusted for {series(names)}" if (names := part.settings("compare")["covariates"]) else ""
+    about = f"{variable} ({_design(tested, samples)}; {depth}{held})"
 
     def measures(chosen: pd.DataFrame) -> str:
         return series(dict.fromkeys(f"the {_measure(part, row)}" for row in records(chosen)), _MAX_SAID)
@@ -147,7 +153,7 @@ def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table
         sides = (own[own["level"] == row[side]] for side in ("level", "reference"))
         values = [np.average(side["value"], weights=side["n_cells"]) for side in sides]
         if row["trait"] == "coupling" and np.abs(values).max() > 1:  # by noise, and then no correlation to show
-            return ""
+            return "Too noisy"
         return " against ".join(number(value, _spec(row)) + "%" * (row["trait"] == "share") for value in values)
 
     def cells(row: Row) -> list[str]:
@@ -163,7 +169,7 @@ def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table
             *([means(row)] if has_levels else []),
             f"{estimate(row['estimate'], row['ci_low'], row['ci_high'], spec)} {_TRAITS[row['trait']][1]}".strip(),
             p_value(row["pval_adj"]),
-            *[raw * bool(row["depth_adjusted"])] * has_depth,
+            *[raw if row["depth_adjusted"] else "Not adjusted"] * has_depth,
             "Not clear" if row["pval_adj"] >= FDR else "Higher" if row["estimate"] > 0 else "Lower",
         ]
 
@@ -171,13 +177,13 @@ def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table
     what = (
         f"{series(levels['level'].unique(), 4)} against {levels['reference'].iloc[0]}"
         if has_levels
-        else "per unit of it"
+        else "the change for each unit"
     )
     return Table(
         f"{'Programs' if 'program' in rows else 'Differences'} by {variable}: {what}.{first_of(_MAX_ROWS, len(rows))}",
         [
             "Measure",
-            *["Unadjusted means"] * has_levels,
+            *["Means over cells"] * has_levels,
             f"{'Difference' if has_levels else 'Slope'} (95% interval)",
             "FDR",
             *["Difference without depth in the model"] * has_depth,

@@ -7,7 +7,7 @@ import pandas as pd
 from ..._core.errors import OK
 from ..methods import SMYTH
 from ..part import Part, records
-from ..text import TOP, Aside, Block, Passage, Table, count, number, p_value, sentence, series
+from ..text import TOP, Aside, Block, Passage, Table, count, first_of, number, p_value, sentence, series
 from .relation import group_name
 
 _MAX_SAID = 5
@@ -30,7 +30,9 @@ def deg(part: Part) -> Passage:
     sides = {"higher": own[own["log2fc"] > 0], "lower": own[own["log2fc"] < 0]}
     by_donor = settings["unit"] == "donor"
     about = f"{count(main['n_genes'], 'gene')} tested "
-    about += f"within {count(main['n_paired_donors'], 'donor')}" if by_donor else "by cell"
+    about += (
+        f"within the {count(main['n_paired_donors'], 'donor')} with enough cells of both" if by_donor else "by cell"
+    )
     finding = f"In {contrast_name(part, main['contrast'])} ({about}), and apart from {part.goi} and its partners, "
     if own.empty:
         why = "That does not show that none differs" if main["code"] == OK.code else "The test is inconclusive"
@@ -70,7 +72,7 @@ def _count_side(side: str, rows: pd.DataFrame) -> str:
 def _top_genes(part: Part, contrast: str, side: str, rows: pd.DataFrame) -> Table:
     first, second = (group_name(part, group) for group in contrast.split("_vs_"))
     return Table(
-        f"The genes that are most clearly {side} in {first} than in {second}, of {len(rows):,}.",
+        f"Genes that are {side} in {first} than in {second}, clearest first.{first_of(TOP, len(rows))}",
         ["Gene", side.capitalize(), "FDR", "Cells with it"],
         [
             [

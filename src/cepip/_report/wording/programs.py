@@ -39,8 +39,15 @@ def programs(part: Part) -> Passage:
     n_held = sum(row["pval_heldout"] < FDR for row in rows)
     trust = f"Programs that hold when sought in half of the {halves} and tested in the rest: {n_held} of {len(rows)}."
     table = Table(
-        f"The programs, strongest first.{first_of(_MAX_ROWS, len(rows))}",
-        ["Hub", "Genes", "Strongest genes", "Mean adjusted correlation", f"Holds in other {halves}", "Goes with"],
+        f"The programs, strongest first: both size and correlation count.{first_of(_MAX_ROWS, len(rows))}",
+        [
+            "Hub",
+            "Genes",
+            "Strongest genes",
+            "Mean adjusted correlation",
+            f"Holds in other {halves}",
+            "Annotation it follows",
+        ],
         [
             [
                 row["program"],
@@ -48,14 +55,14 @@ def programs(part: Part) -> Passage:
                 ", ".join(genes[row["program"]][:_GENES_SHOWN]),
                 number(row["mean_r"]),
                 _holds(row["pval_heldout"]),
-                f"{row['follows']} (explains {row['follows_share']:.0%})" if row["follows"] else "Nothing",
+                f"{row['follows']} (explains {row['follows_share']:.0%})" if row["follows"] else "None",
             ]
             for row in rows[:_MAX_ROWS]
         ],
     )
     aside = Aside(
         "A program need not be regulation. RNA from other cells, doublets and subtypes also make genes rise together, "
-        "so read the genes. “Goes with” names the annotation of the cells that a program follows most, if any does."
+        "so read the genes. A program's expression is a mean in which its strongest genes weigh most."
     )
     return Passage(
         "programs", [finding], [table, aside], [trust], methods, brief=f"{brief}, led by {first['program']}."

@@ -59,9 +59,11 @@ def fit(part: Part) -> Passage:
 
 
 def _projected(part: Part, partners: list[str]) -> Passage:
+    size, n_donors = count(part.summary["reference_n_cells"], "cell"), part.summary.get("reference_n_donors")
+    size += f" of {count(n_donors, 'donor')}" if n_donors else ""
     finding = (
         f"The relation of {part.goi} to its {count(len(partners), 'partner')} ({series(partners, 5)}) was learned in "
-        f"{part.reference}. Its curve and threshold label these cells, and nothing was refitted."
+        f"{part.reference}, from {size}. Its curve and threshold label these cells, and nothing was refitted."
     )
     details = [f"The partners are {series(partners, _MAX_NAMED)}."]
     if part.settings("project")["scale"] == "rank":
@@ -171,9 +173,11 @@ def _state_table(part: Part, cells: pd.DataFrame) -> Table:
 
     rows, names = [], readable("group", uses_cmrf=bool(part.stored.entry["uses_cmrf"]))
     for state, side, groups in (("High", POST_IP, ("PostIP", "NMPost")), ("Low", 1 - POST_IP, ("PreIP", "NMPre"))):
-        rows.append(row(f"{state} state", "Post-IP" if side == POST_IP else "Pre-IP", cells["ip_side"] == side))
+        rows.append(
+            row(f"{state} state", f"ip_side = {'Post-IP' if side == POST_IP else 'Pre-IP'}", cells["ip_side"] == side)
+        )
         for group in groups if "group" in cells else ():
-            rows.append(row(f"– {names[group]}", group, cells["group"] == GROUPS.index(group)))
+            rows.append(row(f"– {names[group]}", f"group = {group}", cells["group"] == GROUPS.index(group)))
     return Table(
         f"The states of the {count(len(cells), 'cell')}, with their mean log expression.",
         ["State", "Label in the saved data", "Cells", part.goi, "Partners"],
