@@ -200,3 +200,28 @@ def test_a_mistake_is_caught_before_the_work(cohort, monkeypatch, capsys, flags,
     assert command(cohort, flags) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_reference_named_from_the_home_folder_is_not_replaced(cohort, tmp_path, monkeypatch, capsys):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    assert command(cohort, "--reference=~/out/05_annotated.h5ad") == 2
+    assert "would replace an input file" in capsys.readouterr().err
+
+
+def test_a_run_reports_only_its_own_results(cohort):
+    tl.programs(cohort, donor_key="donor", groupby="cell_type")
+    run(cohort, "--goi GOI --no-skcs --where cell_type=programs")
+    assert "L2/3" not in Path("out/00_report.html").read_text("utf-8")
+
+
+def test_a_level_may_have_an_empty_name(cohort):
+    cohort.obs["cell_type"] = cohort.obs["cell_type"].cat.rename_categories(["", "x"])
+    notes_of(cohort, "--groupby cell_type --donor-key donor --no-skcs")
+    assert sum(entry.get("kind") == "fit" for entry in cohort.uns.values() if isinstance(entry, dict)) == 2
+
+
+def test_a_comparison_takes_its_donors_from_the_reference(cohort):
+    run(cohort, "--goi GOI --donor-key donor --no-skcs", "first")
+    assert command(cohort, "--reference first/05_annotated.h5ad --compare diagnosis") == 0
+    assert "by diagnosis" in Path("out/00_report.html").read_text("utf-8")

@@ -70,14 +70,14 @@ def analyse_programs(adata: AnnData, cells: Cells, options: Namespace) -> Findin
     for taken in DEFAULT_KEYS.values():
         keys(taken)
     for level, own in (cells.by_level(adata, options.groupby) if options.groupby else {"": cells}).items():
-        rows = genes[genes["subset"] == level] if level else genes
+        rows = genes[genes["subset"] == level] if options.groupby else genes
         gois = rows["program"].unique().tolist()[:_MAX_TRIED]
         if gois and options.program:
             gois = [options.program] if options.program in set(rows["gene"]) else []
             if not gois:
                 found.note(level, f"{options.program} is in no program, so the method did not run.")
         if gois:
-            key = keys(f"{_ANALYSIS}_{level}") if level else _ANALYSIS
+            key = keys(f"{_ANALYSIS}_{level}") if options.groupby else _ANALYSIS
             with about(level):
                 is_stored, note = _run_on_first_that_finishes(adata, gois, options, cells=own, level=level, key=key)
             if is_stored:
@@ -102,7 +102,7 @@ def _run_on_first_that_finishes(
 
     def attempt(goi: str) -> _Attempt:
         logger.info("Running the method on the program of %s.", goi)
-        partners = get.partners(adata, goi, key=_PROGRAMS, subset=level or None)
+        partners = get.partners(adata, goi, key=_PROGRAMS, subset=level if options.groupby else None)
         with warnings.catch_warnings(record=True) as raised:  # they matter only if this attempt is kept
             try:
                 _run_method(adata, goi, partners, options, cells=cells, groupby=None, key=key)

@@ -27,7 +27,7 @@ _OF_ANY_RUN = {"donor_key", "groupby", "mask_obs", "layer", "gene_symbols", "use
 def check_flags(options: Namespace) -> None:
     """Refuse flags that contradict each other, would do nothing, or are out of range."""
     inputs = [path.resolve() for path in (options.data, options.reference) if path is not None]
-    if (options.out.expanduser() / ANNOTATED).resolve() in inputs:
+    if (options.out / ANNOTATED).resolve() in inputs:
         raise InputError("The results would replace an input file. Choose another --out.")
     if options.normalize and (options.backed or options.use_raw):
         raise InputError("--normalize works on .X or a layer in memory. Leave out --backed and --use-raw.")
@@ -38,7 +38,7 @@ def check_flags(options: Namespace) -> None:
 
 def _check_analysis(options: Namespace) -> None:
     if options.reference:
-        if options.compare and not options.reference.expanduser().exists():
+        if options.compare and not options.reference.exists():
             raise InputError(
                 f"--reference: there is no file {str(options.reference)!r}. To name a control, use --baseline."
             )
@@ -56,10 +56,15 @@ def _check_analysis(options: Namespace) -> None:
         raise InputError(f"{', '.join(flags)}: without --goi, the partners are a program's genes. Name a --goi.")
 
 
-def _check_downstream(options: Namespace) -> None:
+def _check_donors(options: Namespace) -> None:
     needing_donors = _given(options, ["compare", "outcomes"]) + ["--deg donor"] * (options.deg == "donor")
     if needing_donors and not options.donor_key:
         raise InputError(f"Donors are the replicates of {' and '.join(needing_donors)}, so these need --donor-key.")
+
+
+def _check_downstream(options: Namespace) -> None:
+    if not options.reference or options.donor_table:  # a reference may name the donors
+        _check_donors(options)
     if (options.donor_table or options.donor_covariates) and not (options.outcomes or options.compare):
         raise InputError("--donor-table and --donor-covariates need --compare or --outcomes.")
     if (options.baseline or options.counts_layer) and not options.compare:
@@ -111,6 +116,7 @@ def _drop(flags: list[str]) -> str:
 def check_names(expression: Expression, cells: Cells, table: pd.DataFrame | None, options: Namespace) -> Variables:
     """Refuse genes and columns that are not there, and columns that are incomplete in the chosen cells."""
     adata = expression.adata
+    _check_donors(options)
     for argument in ("goi", "program", "partners"):
         if names := getattr(options, argument):
             expression.locate(np.ravel(names).tolist(), argument, allow_obs=argument != "program")

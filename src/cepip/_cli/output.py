@@ -59,6 +59,7 @@ class Output:
             adata,
             self.folder,
             keys=list(found.analyses),
+            other_keys=found.programs,
             source=source,
             figures=self.figures,
             notes=found.notes,
@@ -76,10 +77,8 @@ def _in_words(adata: AnnData, found: Findings) -> Iterator[str]:
     outline = Outline.of([Part(stored, subset, "") for stored in results for subset in stored.subsets], None)
     for chapter in outline.chapters:
         if found.programs or chapter.parts[0].stored.is_projected:
-            first, rest = (
-                chapter.cells,
-                [*chapter.findings, *[f"{chapter.grade}. {chapter.verdict}"] * bool(chapter.grade)],
-            )
+            verdict = f"{chapter.grade}. " * (chapter.grade != "Not analysed") + chapter.verdict
+            first, rest = chapter.cells, [*chapter.findings, *[verdict] * bool(chapter.grade)]
         else:
             first, rest = chapter.verdict, chapter.findings
         yield f"{outline.heading(chapter)}: " * (outline.groupby is not None or len(outline.chapters) > 1) + first

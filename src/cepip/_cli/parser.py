@@ -1,6 +1,7 @@
 """The commands' options. One that is not given takes the library's default."""
 
 import argparse
+import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -83,6 +84,11 @@ ASSOCIATION_FLAGS = {
 }
 
 
+def _path(text: str) -> Path:
+    """Expand a `~`, which shells leave alone after `=` or in quotes."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111  # pathlib's raises for a name such as ~old.h5ad
+
+
 def given(value: T | None, default: T) -> T:
     """Fill in a default that the parser lacks, since `--help` should not wait for the library's imports."""
     return default if value is None else value
@@ -102,7 +108,7 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, purpose: str, out: Path | None) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         about = "The folder for the results." + f" Default: {out}" * (out is not None)
-        added.add_argument("--out", type=Path, default=out, required=out is None, metavar="DIR", help=about)
+        added.add_argument("--out", type=_path, default=out, required=out is None, metavar="DIR", help=about)
         added.add_argument(
             "--no-figures", dest="figures", action="store_false", help="Write the tables and the text only."
         )
@@ -117,7 +123,7 @@ def build_parser() -> argparse.ArgumentParser:
     reproduce = command("reproduce", "Rerun a published analysis, and compare its values.", Path("cepip-reproduce"))
     reproduce.add_argument("study", choices=["seaad", "prostate"])
     reproduce.add_argument(
-        "--data", type=Path, metavar="PATH", help="The files' folder. SEA-AD's are otherwise downloaded."
+        "--data", type=_path, metavar="PATH", help="The files' folder. SEA-AD's are otherwise downloaded."
     )
     reproduce.add_argument("--no-deg", dest="deg", action="store_false", help="Leave out differential expression.")
     return parser
@@ -126,7 +132,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_run_options(run: argparse.ArgumentParser) -> None:
     run.usage = "%(prog)s DATA --out DIR [--normalize] [--donor-key NAME] [--where COLUMN=VALUE] [options]"
     run.add_argument(
-        "data", type=Path, metavar="DATA", help="An h5ad file or zarr folder: log values, or counts with --normalize."
+        "data", type=_path, metavar="DATA", help="An h5ad file or zarr folder: log values, or counts with --normalize."
     )
     run.add_argument("--no-h5ad", dest="h5ad", action="store_false", help="Do not write the annotated AnnData.")
 
@@ -166,7 +172,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
 
     again = run.add_argument_group("replication")
     again.add_argument(
-        "--reference", type=Path, metavar="FILE", help="Apply the results in this file, such as 05_annotated.h5ad."
+        "--reference", type=_path, metavar="FILE", help="Apply the results in this file, such as 05_annotated.h5ad."
     )
     again.add_argument(
         "--scale", choices=["absolute", "rank"], help="Keep its thresholds, or match quantiles, as for another assay."
@@ -201,7 +207,7 @@ def _add_differences(group: "argparse._ArgumentGroup") -> None:
     group.add_argument(
         "--no-adjust-depth", dest="adjust_depth", action="store_false", help="Do not adjust those for depth, as in R."
     )
-    group.add_argument("--donor-table", type=Path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
+    group.add_argument("--donor-table", type=_path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
     group.add_argument(
         "--deg",
         choices=["donor", "cell", "none"],

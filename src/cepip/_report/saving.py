@@ -92,6 +92,7 @@ def save_with(
     folder: Path,
     *,
     keys: Sequence[str] = ("cepip",),
+    other_keys: Sequence[str] | None = None,
     source: str | None = None,
     subset: object | None = None,
     figures: bool = True,
@@ -102,10 +103,11 @@ def save_with(
 ) -> Path:
     """Save what is stored, with notes for the report, and further files that the given functions write.
 
-    `keys` are the analyses, if there are any, and `source` names the data.
+    `keys` are the analyses, if there are any, and `other_keys` narrow the other results. `source` names the data.
     `replaces` is the folder's `last_save` from before the analysis.
     """
     results = find_results(adata, keys)
+    results = [stored for stored in results if other_keys is None or stored.key in {*keys, *other_keys}]
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     outdated = {stored.key: reason for stored in results if (reason := _why_outdated(stored))}
     settings = {
