@@ -230,3 +230,38 @@ def test_a_projection_is_not_passed_off_as_a_fit(analysed, tmp_path):
     assert "without refitting" in section(page, "methods")
     assert "spline" not in section(page, "methods")
     assert plt.get_fignums() == open_before
+
+
+def test_a_negated_mean_is_called_so_and_the_states_have_the_true_one(toy, tmp_path):
+    with quietly():
+        cepip.tl.cepip(toy, "GOI", ["NEG1", "NEG2"], donor_key="donor", direction="negative", skcs=False, cmrf=False)
+        cepip.tl.compare(toy, "diagnosis")
+    page, is_high = saved(toy, tmp_path), (toy.obs["cepip_ip_side"] == "Post-IP").to_numpy()
+    assert "where the partners' mean is low" in start(page)
+    assert "Partners' negated mean expression" in section(page, "conditions")
+    assert f" {toy[is_high, ['NEG1', 'NEG2']].X.mean():.2f} " in section(page, "states")
+
+
+def test_states_that_were_placed_by_rank_have_their_own_values(toy, tmp_path):
+    reference = cepip.tl.cepip(toy, "GOI", PARTNERS, donor_key="donor", skcs=False, cmrf=False, copy=True)
+    toy.X = toy.X * 0.4
+    with quietly():
+        cepip.tl.project(toy, reference, scale="rank", check_values=False)
+    states = section(saved(toy, tmp_path), "states")
+    assert "on the reference's scale" in states
+    assert f" {toy[toy.obs['cepip_ip_side'] == 'Post-IP', 'GOI'].X.mean():.2f} " in states
+
+
+def test_a_mask_that_was_reused_does_not_rename_a_result(toy, tmp_path):
+    toy.obs["cell_type"] = pd.Categorical(np.resize(["Astro", "Micro"], toy.n_obs))
+    toy.obs["chosen"] = toy.obs["cell_type"] == "Astro"
+    cepip.tl.cscore(toy, PARTNERS, mask_obs="chosen", **COUNTS)
+    assert "Astro" in start(saved(toy, tmp_path))
+    toy.obs["chosen"] = ~toy.obs["chosen"]
+    assert "Micro" not in start(saved(toy, tmp_path))
+
+
+def test_results_of_different_cells_have_a_chapter_each(toy, tmp_path):
+    cepip.tl.fit(toy, "GOI", PARTNERS, mask_obs=np.arange(toy.n_obs) % 3 == 0)
+    cepip.tl.programs(toy, donor_key="donor")
+    assert saved(toy, tmp_path).count("<article>") == 2

@@ -23,7 +23,6 @@ from .._read.depth import depth_of_logs
 from .._read.expression import Exclude, Expression
 from .._read.kind import check_kind, left_out_warnings
 from .._read.population import Population, read_covariates
-from .._store import checksum
 from .._store.entry import Done
 from .._store.write import Target
 from .program_results import Programs, correlation_table, score_cells, with_closest, with_donor_means
@@ -107,7 +106,7 @@ def run_programs(
         asdict(settings) | expression.params | population.params | {"exclude": expression.labels[~allowed].tolist()}
     )
     genes = [result.program_genes["gene"] for result in results.values() if result.status == OK]
-    checksums = checksum.of_population(target.adata, population) | {"values": values_checksum(expression, genes)}
+    checksums = {"values": values_checksum(expression, genes)}
     done, donors = [Done("programs", params, results)], population.donor_labels
     return store(target, done, population=population, donor_labels=donors, checksums=checksums, scores=scores)
 

@@ -178,7 +178,7 @@ def run_screen(target: Target, screener: Screener, method: Rule, rule: PartnerRu
     results = for_each(population.subsets, screen_subset, Screened)
     tables = [result.screen for result in results.values() if result.screen]
     values = values_checksum(expression, (pairs[role] for pairs in tables for role in ("goi", "partner")))
-    checksums = checksum.of_population(target.adata, population) | {"values": values}
+    checksums = {"values": values}
     return store(target, [Done("screen", params, results)], population=population, checksums=checksums)
 
 

@@ -12,6 +12,7 @@ from .._core.arrays import Floats, Ints
 from .._core.errors import AnalysisError
 from .._core.parallel import map_analyses, progress
 from .._read.population import Population
+from .._store import checksum
 from .._store.entry import Done, build_entry
 from .._store.schema import Result
 from .._store.stored import Stored
@@ -58,6 +59,8 @@ def store(
         first = steps[0].results.items()
         results = {name: replace(result, warnings=population.warnings + result.warnings) for name, result in first}
         steps = [steps[0]._replace(results=results), *steps[1:]]
+    if population is not None and target.kind != "fit":  # an analysis keeps its cells in `.obsm`
+        checksums = {**checksum.of_population(target.adata, population), **(checksums or {})}
     entry = build_entry(
         target.kind,
         steps,

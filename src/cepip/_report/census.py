@@ -11,12 +11,14 @@ from .._core.arrays import Bools, Ints
 from .._pipeline.step import copied_to_obs
 from .._read.frames import identities, in_memory, is_numeric, texts
 from .._read.population import UNNAMED
-from .._store.stored import own_columns
+from .._store import checksum
+from .._store.stored import Stored, own_columns
 from .part import Part
 from .text import count, series
 
 _NAMES_A_TYPE = re.compile(r"cell.?type|annotation|subclass|label|cluster|leiden|louvain", re.IGNORECASE)
 _MAX_LABELS = 4
+_MOST = 0.9
 
 
 class Census:
@@ -51,17 +53,30 @@ class Census:
             if stored.key not in self._scored:
                 self._scored[stored.key] = stored.scores.notna().any(axis=1).to_numpy()
             chosen = self._scored[stored.key]
-        elif mask in self._obs.columns and self._obs[mask].dtype == bool:
+        elif self._is_as_it_was(stored, "mask_obs") and self._obs[mask].dtype == bool:
             chosen = self._obs[mask].to_numpy()
         else:
             return None
         if not stored.is_split:
             return np.flatnonzero(chosen)
-        if part.params["groupby"] not in self._obs.columns:
+        if not self._is_as_it_was(stored, "groupby"):
             return None
         codes, levels = pd.factorize(self._obs[part.params["groupby"]])
         is_level = np.append(np.isin(identities(levels), identities([part.subset])), False)
         return np.flatnonzero(chosen & is_level[codes])
+
+    def _is_as_it_was(self, stored: Stored, argument: str) -> bool:
+        """Whether a column that chose a result's cells still would. Loops reuse such columns."""
+        if (name := stored.params[argument]) not in self._obs.columns:
+            return False
+        return stored.is_unchanged(argument, checksum.of_columns(self._adata, [name], argument))
+
+    def are_alike(self, first: Part, second: Part) -> bool:
+        """Whether two results may be of the same cells, but for those that an analysis leaves out."""
+        if (one := self.cells(first)) is None or (other := self.cells(second)) is None or not one.size:
+            return True
+        shared = np.intersect1d(one, other, assume_unique=True).size
+        return shared >= _MOST * (one.size if first.params.get("expressed_only") else max(one.size, other.size))
 
     def level(self, column: str, cells: Ints) -> str | None:
         """Return the value of a column that some cells all have."""

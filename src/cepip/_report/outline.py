@@ -108,6 +108,7 @@ class Outline:
             name = _name(part, census, groupby)
             is_unknown = not part.stored.is_split and census.cells(part) is None
             same = [chapter for chapter in chapters if chapter.name == name or (is_unknown and len(chapters) == 1)]
+            same = [chapter for chapter in same if census.are_alike(chapter.parts[0], part)]
             if part.stored.kind == "fit" or not same:
                 chapters.append(Chapter(name, census.describe(part), [part]))
             else:
@@ -177,7 +178,7 @@ def _name(part: Part, census: Census, groupby: str | None) -> str:
         if groupby is None or cells is None or (shared := census.level(groupby, cells)) is None:
             return census.cell_type(part) or ""
         column, level = groupby, shared
-    is_telling = column == groupby and any(map(str.isalpha, level))
+    is_telling = column == groupby and any(map(str.isalpha, level)) and level not in {"True", "False"}
     return level if is_telling else f"{column} {level}"
 
 

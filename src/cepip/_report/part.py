@@ -34,6 +34,11 @@ class Part:
         return self.params["goi"] if self.stored.kind == "fit" else ""
 
     @property
+    def negated(self) -> str:
+        """The word that belongs before the partners' mean, if it was negated."""
+        return "negated " * (self.params.get("direction") == "negative")
+
+    @property
     def reference(self) -> str:
         """What a projection was learned from."""
         name = self.settings("project")["reference"]

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from .._pipeline.step import STEPS, Section, Step
-from .._store.stored import Stored
 from .part import Part, records
 from .text import BACKGROUND, TOP, Block, Caution, Passage, Table, as_text, first_of, sentence
 from .wording import WRITERS
@@ -19,11 +18,6 @@ _OTHERS: dict[str, tuple[Section, str]] = {
     "diff_cscore": ("coexpression", "The comparison of correlations"),
 }
 _MAX_ROWS = 3 * TOP
-
-
-def verdict(stored: Stored, subset: str) -> str:
-    """Say briefly how far an analysis can be trusted."""
-    return stored.table("summary", subset)["verdict"][0]
 
 
 def section_of(step: str) -> Section:

@@ -20,7 +20,6 @@ from ..._read.depth import depth_of_logs
 from ..._read.expression import Expression
 from ..._read.kind import check_kind
 from ..._read.population import Population, read_covariates
-from ..._store import checksum
 from ..._store.entry import Done
 from ..._store.write import Target
 from ..program_results import Programs, correlation_table, score_cells, with_closest, with_donor_means
@@ -97,7 +96,6 @@ def project_programs(
         [Done("programs", params, programs), Done(step.name, step.params | {"scale": None}, tests)],
         population=replace(population, warnings=population.warnings + warnings),
         donor_labels=population.donor_labels,
-        checksums=checksum.of_population(adata, population),
         scores=scores,
     )
 

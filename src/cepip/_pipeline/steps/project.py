@@ -48,8 +48,9 @@ class Replication(Result):
             )
         row = {name: values[0] for name, values in table.items()}
         matched = f", against {row['matched_r']:z.2f} with matched genes" * bool(np.isfinite(row["matched_r"]))
+        within = "within donors and " * (self.replication_unit == "donors")
         return (
-            f"The relation {'replicates' if self.replicates else 'does not replicate'}: within donors and at equal "
+            f"The relation {'replicates' if self.replicates else 'does not replicate'}: {within}at equal "
             f"depth, {goi} and its partners correlate at {self.replication_r:.2f} (95% interval {row['ci_low']:.2f} to "
             f"{row['ci_high']:.2f} across {self.replication_unit}{matched}; p = {self.replication_pval:.2g}). The "
             f"reference's curve explains {percent(self.replication_de)} here, and {percent(self.reference_de)} "
@@ -66,7 +67,7 @@ class ProjectStep(Step):
     section, title = "replication", "The test of replication"
     methods = (
         "A result of a reference cohort was applied to these cells without refitting. Its replication was tested by "
-        "the genes' correlation within donors and at equal depth, against zero and against matched gene sets."
+        "the genes' correlation within any donors and at equal depth, against zero and against matched gene sets."
     )
     shown = (
         Shown(

@@ -75,9 +75,9 @@ def _measure(part: Part, row: Row) -> str:
     name = _TRAITS[row["trait"]][0]
     if "program" in row:
         return f"{row['program']} program's {name}"
-    return {"level": f"partners' {name}", "coupling": f"coupling of {part.goi} and its partners"}.get(
-        row["trait"], name
-    )
+    if row["trait"] == "coupling":
+        return f"coupling of {part.goi} and its {part.negated}partners"
+    return f"partners' {part.negated}{name}" if row["trait"] == "level" else name
 
 
 def _spec(row: Row) -> str:
@@ -197,7 +197,7 @@ def _compare_method(part: Part, table: pd.DataFrame) -> str:
     settings, traits = part.settings("compare"), set(table["trait"])
     names = {
         "share": "the share of cells in the high state",
-        "level": "each program's mean score" if "program" in table else "the partners' mean expression",
+        "level": "each program's mean score" if "program" in table else f"the partners' {part.negated}mean expression",
         "coupling": f"the coupling of gene and partners (CS-CORE on counts; {CS_CORE.tag})",
     }
     measured = series(name for trait, name in names.items() if trait in traits)

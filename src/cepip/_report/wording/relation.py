@@ -66,9 +66,13 @@ def _projected(part: Part, partners: list[str]) -> Passage:
         f"{part.reference}, from {size}. Its curve and threshold label these cells, and nothing was refitted."
     )
     details = [f"The partners are {series(partners, _MAX_NAMED)}."]
-    if part.settings("project")["scale"] == "rank":
+    if _is_by_rank(part):
         details.append("These cells were placed on the reference's scale by rank, so the states' sizes follow from it.")
     return Passage("relation", [finding], details, [part.summary["verdict"]], brief="")
+
+
+def _is_by_rank(part: Part) -> bool:
+    return part.stored.is_projected and part.settings("project")["scale"] == "rank"
 
 
 def _direction(part: Part) -> str:
@@ -123,7 +127,7 @@ def _curve_method(part: Part) -> str:
     donors = ", with equal weight for each donor" * bool(n_donors)
     donors += " and a penalised donor intercept" * (n_donors >= params["min_donors"])
     return (
-        f"Following CEP-IP ({CEP_IP.tag}), the partners' {'negated ' * (params['direction'] == 'negative')}mean "
+        f"Following CEP-IP ({CEP_IP.tag}), the partners' {part.negated}mean "
         f"expression was regressed on the gene of interest by a {spline}{donors}{adjusted_for(params['covariates'])}; "
         "the share explained is the deviance explained."
     )
@@ -132,22 +136,28 @@ def _curve_method(part: Part) -> str:
 def states(part: Part) -> Passage:
     """Say where the cells are split, and how many fall on each side."""
     found, axis = part.summary, part.params["ip_axis"]
-    measure = "the partners' mean" if axis == "y" else part.goi
+    measure = f"the partners' {part.negated}mean" if axis == "y" else part.goi
     threshold = f"{measure} is at least {number(found[f'ip_{axis}'])}"
     if f"ip_{axis}_boot_low" in found:
         low, high = (number(found[f"ip_{axis}_boot_{end}"]) for end in ("low", "high"))
         threshold += f" ({part.settings('stability')['level']:.0%} interval {low} to {high})"
-    crossing = "first" if part.params["crossing"] == "first" else f"first supported (z > {part.params['z']:g})"
+    crossing = (
+        "first"
+        if part.params["crossing"] == "first"
+        else f"first supported (z > {part.params['z']:g}), or else the best supported,"
+    )
     methods = [
         f"Cells were split into a low and a high state, by {'the gene of interest' if axis == 'x' else measure}, at "
         f"the inflection point: the {crossing} upward crossing of zero by the residuals of the best-explained cells."
     ]
-    rule = f"A cell is in the high state if {threshold}, in log expression."
+    scale = "on the reference's scale, to which its rank maps it" if _is_by_rank(part) else "in log expression"
+    rule = f"A cell is in the high state if {threshold}, {scale}."
     if not (cells := _cells(part)).size:
         return Passage("states", [rule], methods=methods, brief="")
     is_high = cells["ip_side"] == POST_IP
+    meaning = "the partners' mean is low" if part.negated and axis == "y" else f"{measure} is high"
     finding = (
-        f"{is_high.mean():.0%} of the cells ({is_high.sum():,}) are in the high state, where {measure} is high, and "
+        f"{is_high.mean():.0%} of the cells ({is_high.sum():,}) are in the high state, where {meaning}, and "
         f"the other {(~is_high).sum():,} in the low state."
     )
     if "donor" in cells and len(shares := is_high.groupby(cells["donor"]).mean()) > 1:
@@ -163,6 +173,9 @@ def _cells(part: Part) -> pd.DataFrame:
     if "ip_side" not in names:
         return pd.DataFrame()
     cells = pd.DataFrame({name: part.values(name) for name in ("x", "y", "ip_side", "group", "donor") if name in names})
+    if _is_by_rank(part):
+        cells = cells.assign(x=part.values("x_observed"), y=part.values("y_observed"))
+    cells["y"] *= -1 if part.negated else 1
     return cells.drop(columns="group") if "group" in cells and (cells["group"] < 0).all() else cells
 
 
