@@ -1,6 +1,8 @@
 """`cepip.save` and the command line."""
 
+import gc
 import json
+import weakref
 from html.parser import HTMLParser
 
 import anndata as ad
@@ -11,7 +13,7 @@ import pytest
 
 import cepip
 from cepip._cli import main
-from cepip._report import saving, workbook
+from cepip._report import figures, saving, workbook
 
 from support import PARTNERS, assert_same_analysis, assert_same_table, quietly
 
@@ -40,6 +42,21 @@ def test_the_tables_are_the_getters(analysed, tmp_path):
     assert "The relation is stronger than with matched genes" in report.read_text("utf-8")
     assert_same_analysis(analysed, before)
     assert json.loads(report.with_name("01_settings.json").read_text())["settings"]["cepip"]["kappa"] == 0.5
+
+
+def test_each_figure_is_freed_before_the_next(toy, tmp_path, monkeypatch):
+    drawn, write = [], figures._write
+
+    def watch(figure, *arguments):
+        assert not any(earlier() for earlier in drawn)
+        drawn.append(weakref.ref(figure))
+        return write(figure, *arguments)
+
+    monkeypatch.setattr(figures, "_write", watch)
+    cepip.tl.fit(toy, "GOI", PARTNERS)
+    cepip.save(toy, tmp_path, checks=False, dpi=30)
+    assert len(drawn) > 1
+    assert gc.isenabled()
 
 
 def test_the_verdict_names_a_mixture(analysed, tmp_path):

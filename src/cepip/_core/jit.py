@@ -8,6 +8,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.registry import CPUDispatcher
 
+from .garbage import collected_afterwards
 from .parallel import check_cancelled
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +37,10 @@ class _Cache(FunctionCache):
 
 class _Kernel(CPUDispatcher):
     """A compiled function, whose calls from Python heed Ctrl-C."""
+
+    def compile(self, sig: Any) -> Any:
+        with collected_afterwards():
+            return super().compile(sig)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         check_cancelled()

@@ -12,6 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from .._core.garbage import collected_afterwards
 from .._core.parallel import progress
 from .contents import Plot
 from .folder import Names
@@ -39,15 +40,20 @@ def save_figures(plots: Sequence[Plot], folder: Path, dpi: float) -> list[Pictur
     names, pictures = Names(60), []
     for plot in progress(plots, "Figures", len(plots)):
         stem = names(f"{plot.number}_{plot.label}" + f"_{plot.part.subset}" * plot.part.stored.is_split)
-        with plt.ioff():
-            figure = plot.draw().figure
-        try:
-            image = _write(figure, folder / stem, dpi)
-        finally:
-            plt.close(figure)
-        width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
-        pictures.append(Picture(plot, stem, width, height, _as_url(image, dpi)))
+        with collected_afterwards():
+            pictures.append(_save(plot, folder, stem, dpi))
     return list(_within_budget(pictures))
+
+
+def _save(plot: Plot, folder: Path, stem: str, dpi: float) -> Picture:
+    with plt.ioff():
+        figure = plot.draw().figure
+    try:
+        image = _write(figure, folder / stem, dpi)
+    finally:
+        plt.close(figure)
+    width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
+    return Picture(plot, stem, width, height, _as_url(image, dpi))
 
 
 def _write(figure: Figure, path: Path, dpi: float) -> Image.Image:
