@@ -14,6 +14,8 @@ from .style import area, backing, faint, ink, is_dark, lightness, small, stroke
 from .text import counted, entry
 from .view import View
 
+BELOW = 1.6
+"""The height of grey cells. Below the ticks, at 1.5, they would take a second image in a PDF."""
 _MAX_LEVELS = 12
 _RASTER_FROM = 1000
 _THINNED = 4
@@ -56,7 +58,7 @@ class Cells:
 
     def rest(self, cells: Bools, name: str) -> None:
         """Draw cells in grey, below the others."""
-        self.add(cells, Kind(name, faint()), z=1)
+        self.add(cells, Kind(name, faint()), z=BELOW)
 
     def labelled(self, name: str, *codes: int) -> None:
         """Draw the cells with some of the codes of a stored label, or with any."""
