@@ -61,7 +61,8 @@ def copula_panel(ax: Axes, view: View, cells: Cells) -> str:
 def _spine(ax: Axes, view: View, cells: Cells) -> str:
     cells.add(view["core_trep"], SPINE_CELLS)
     layers.spine(ax, view)
-    return f"Fitted to these cells only, k = {view.summary['spine_k']:.0f}"
+    cells_fitted = "such cells of the reference" if view.is_projected else "these cells only"
+    return f"Fitted to {cells_fitted}, k = {view.summary['spine_k']:.0f}"
 
 
 @_on_copula("Core")
@@ -76,7 +77,7 @@ def _base(ax: Axes, view: View, cells: Cells) -> str:
     cells.add(view["core"], CORE)
     layers.spine(ax, view)
     layers.band(ax, view, adaptive=False)
-    return f"Holds {view.params['coverage']:.0%} of the core"
+    return f"Holds {view.params['coverage']:.0%} of {view.fitted('core')}"
 
 
 @_on_copula("Adaptive band")

@@ -85,7 +85,11 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
     name = f"the {shown.program} program" if shown.program else view.x_name
     title, y_name = {
         "share": (f"High state of {name}", "cells in the high state (%)"),
-        "level": (f"Level of {name}", "mean score") if shown.program else (f"Level of {name}'s partners", view.y_name),
+        "level": (
+            (f"Level of {name}", "mean score")
+            if shown.program
+            else (f"Level of {name}'s partners", layers.relation_names(view)["y"])
+        ),
         "coupling": (f"Coupling of {name}", "correlation free of counting noise"),
     }[trait]
     describe(ax, view, title, "\n".join([*lines, note]), x=shown.variable, y=y_name)
@@ -107,14 +111,14 @@ def curves_panel(shown: Shown, ax: Axes, view: View) -> None:
     if (curves := curves[curves["variable"] == shown.variable]).empty:
         raise AnalysisError("no condition has enough cells for a curve of its own.")
     colors = shown.colors(view) or level_colors(view.stored.adata, None, curves["level"].unique().tolist())
-    layers.line(ax, view.table("curve"), layers.ALL_CELLS, ink(), start=view.gap_end)
+    layers.line(ax, view.table("curve"), layers.curve_name(view), ink(), start=view.gap_end)
     for level, curve in curves.groupby("level", sort=False):
         layers.line(ax, curve, entry(level), colors[str(level)], start=view.gap_end)
     if view.has_ip:
         axis = view.params["ip_axis"]
         line = ax.axhline if axis == "y" else ax.axvline
         line(view.summary[f"ip_{axis}"], label=layers.SPLIT, **dashed(INDIGO))
-    describe(ax, view, f"Curves by {shown.variable}", "Each is fitted to its own cells", x=view.x_name, y=view.y_name)
+    describe(ax, view, f"Curves by {shown.variable}", "Each is fitted to its own cells", **layers.relation_names(view))
 
 
 def programs_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:

@@ -35,6 +35,8 @@ def _explains(view: View) -> str:
     share, at_depth = (view.summary.get(name, np.nan) for name in ("de", "controls_de_depth_adjusted"))
     aside = f" ({percent(at_depth)} at equal depth)" * bool(at_depth < share and percent(at_depth) != percent(share))
     cells = counted(view.summary["n_cells"], "cell")
+    if view.is_projected:
+        return f"The reference's curve explains {percent(share)} of the partners' variation in these {cells}."
     return f"{view.x_name} explains {percent(share)} of its partners' variation, over all {cells}{aside}."
 
 
@@ -61,17 +63,19 @@ def fit_panel(ax: Axes, view: View, *, color: str | None = None, trep: bool = Fa
         cells.rest(np.ones(view.rows.size, bool), "Cells")
     layers.curve_of_all(ax, view)
     if not own_fit.empty:
-        layers.curve(ax, own_fit, f"The IP's own curve, k = {view.params['ip_k']}", BLUE, ls="--")
+        whose = "The reference's IP curve" if view.is_projected else "The IP's own curve"
+        layers.curve(ax, own_fit, f"{whose}, k = {view.params['ip_k']}", BLUE, ls="--")
     _mark_ip(ax, view)
     notes = [_explains(view)]
-    if view.has_all_cells and (zeros := np.mean(view["x"] == 0)) >= 0.05:
-        notes.append(f"It is 0 in {zeros:.0%} of them.")
+    if view.has_all_cells and (zeros := np.mean(view["x_observed" if view.is_rescaled else "x"] == 0)) >= 0.05:
+        notes.append(f"{view.x_name if view.is_projected else 'It'} is 0 in {zeros:.0%} of them.")
     if "bend" in view.stored.steps and not view.reason("bend"):
         p = view.summary["bend_pval"]
         notes.append(f"{'The slope changes' if view.has_bend else 'No evidence of a bend'} ({p_text(p)}).")
     if not view.has_ip and "inflection_point" in view.stored.steps:
-        notes.append(f"No states: {view.reason('inflection_point').removeprefix('no IP: ')}")
-    describe(ax, view, f"{view.x_name} and its partners", " ".join(notes), x=view.x_name, y=view.y_name)
+        where = " in the reference" * view.is_projected
+        notes.append(f"No states{where}: {view.reason('inflection_point').removeprefix('no IP: ')}")
+    describe(ax, view, f"{view.x_name} and its partners", " ".join(notes), **layers.relation_names(view))
 
 
 def _trep_cells(cells: Cells, view: View, is_trep: Bools) -> None:
@@ -96,7 +100,7 @@ def core_panel(ax: Axes, view: View) -> None:
     layers.relation_cells(ax, view).core()
     note = layers.curve_of_chosen(ax, view, "core", "core")
     _mark_ip(ax, view)
-    describe(ax, view, "All cells, and the core", note, x=view.x_name, y=view.y_name)
+    describe(ax, view, "All cells, and the core", note, **layers.relation_names(view))
 
 
 def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
@@ -107,11 +111,13 @@ def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
     top, z = view["top_ep"], view.params["z"]
     residuals = view["y"] - view["ip_fitted" if "ip_fitted" in view.stored.cell_values else "fitted"]
     Cells(ax, view, Spots(view["x"], residuals)).add(top, TOP_EP)
-    ax.axhline(0, color=ink(), lw=stroke(1.6), zorder=3, label=layers.ALL_CELLS)
-    layers.curve(ax, grid, "Curve of the best-explained only", ORANGE, z=z, ls="-.", start=view.gap_end)
+    ax.axhline(0, color=ink(), lw=stroke(1.6), zorder=3, label=layers.curve_name(view))
+    chosen = view.fitted("best-explained")
+    layers.curve(ax, grid, f"Curve of {chosen} only", ORANGE, z=z, ls="-.", start=view.gap_end)
     if binned and top.sum() >= 100:
         means = binned_means(view["x"][top], residuals[top], 20)
-        ax.plot(*means, "o", color=ink(), ms=np.sqrt(area(7)), zorder=3.3, label="Their means in bins")
+        label = "Means of the points in bins" if view.is_projected else "Their means in bins"
+        ax.plot(*means, "o", color=ink(), ms=np.sqrt(area(7)), zorder=3.3, label=label)
     _mark_ip(ax, view, both=False)
     spread = np.percentile(residuals[top], [1, 99]) if top.any() else ()
     shown = np.concatenate([grid["y"] - z * grid["se"], grid["y"] + z * grid["se"], spread])
@@ -120,10 +126,10 @@ def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
     if view.has_ip:
         parts = "" if binned else "; parts " + ", ".join(f"{view.summary[f'c{i}']:.2f}" for i in range(1, 6))
         note = (
-            f"The best-explained cells cross the curve at {view.summary['ip_x']:.2f}, with a clarity of "
+            f"{chosen.capitalize()} cells cross the curve at {view.summary['ip_x']:.2f}, with a clarity of "
             f"{view.summary['iprs']:.2f} (IPRS{parts}). That is no sign of a bend, or of strength."
         )
-    describe(ax, view, "Where the states split", note, x=view.x_name, y="distance from the curve")
+    describe(ax, view, "Where the states split", note, x=layers.relation_names(view)["x"], y="distance from the curve")
 
 
 def _refit(ax: Axes, view: View) -> None:
@@ -133,7 +139,7 @@ def _refit(ax: Axes, view: View) -> None:
     cells.rest(~view["in_module"], "Not in the Module")
     note = layers.curve_of_chosen(ax, view, "validate", "Module")
     _mark_ip(ax, view)
-    describe(ax, view, "Refit on the Module", note, x=view.x_name, y=view.y_name)
+    describe(ax, view, "Refit on the Module", note, **layers.relation_names(view))
 
 
 def _agreement(ax: Axes, view: View) -> None:

@@ -10,12 +10,32 @@ from .style import BLUE, INDIGO, ORANGE, TEAL, dashed, ink, stroke
 from .text import percent
 from .view import View
 
-ALL_CELLS, SPLIT = "Curve of all cells", "Split point (IP)"
+SPLIT = "Split point (IP)"
 
 
 def relation_cells(ax: Axes, view: View) -> Cells:
     """Set up the composite against the GOI."""
     return Cells(ax, view, view.spots("x", "y"))
+
+
+def relation_names(view: View) -> dict[str, str]:
+    """Return the names of the GOI's and the composite's axes."""
+    return {"x": view.x_name + scale_name(view), "y": view.y_name + scale_name(view)}
+
+
+def scale_name(view: View) -> str:
+    """Return what must be said of values that are not those measured."""
+    return ", on the reference's scale" * view.is_rescaled
+
+
+def curve_name(view: View) -> str:
+    """Return the name of the main curve."""
+    return "Curve of the reference" if view.is_projected else "Curve of all cells"
+
+
+def explainer(view: View) -> str:
+    """Return what the stored share of variation is explained by."""
+    return view.fitted("curve") if view.is_projected else view.x_name
 
 
 def copula_cells(ax: Axes, view: View) -> Cells:
@@ -31,7 +51,8 @@ def unit_square(ax: Axes) -> None:
 
 def copula_names(view: View) -> dict[str, str]:
     """Return the names of the rank scales."""
-    return {"x": f"rank of {view.x_name}", "y": "rank of the partners' mean"}
+    among = " in the reference" * view.is_projected
+    return {"x": f"rank of {view.x_name}{among}", "y": f"rank of the partners' mean{among}"}
 
 
 def line(ax: Axes, table: pd.DataFrame, label: str, color: str, *, ls: str = "-", start: float = -np.inf) -> int:
@@ -54,15 +75,15 @@ def curve(
 
 def curve_of_all(ax: Axes, view: View) -> None:
     """Draw the curve that was fitted to every cell."""
-    curve(ax, view.table("curve"), ALL_CELLS, ink(), start=view.gap_end)
+    curve(ax, view.table("curve"), curve_name(view), ink(), start=view.gap_end)
 
 
 def curve_of_chosen(ax: Axes, view: View, step: str, cells: str) -> str:
     """Draw a curve that was fitted to chosen cells beside that of all cells, and return the note that says so."""
     curve_of_all(ax, view)
-    curve(ax, view.table(f"{step}_curve"), f"Curve of the {cells} only", ORANGE, ls="--", start=view.gap_end)
+    curve(ax, view.table(f"{step}_curve"), f"Curve of {view.fitted(cells)} only", ORANGE, ls="--", start=view.gap_end)
     return (
-        f"Over all cells, {view.x_name} explains {percent(view.summary['de'])}. The {cells}'s "
+        f"Over all cells, {explainer(view)} explains {percent(view.summary['de'])}. The {cells}'s "
         f"{percent(view.summary[f'{step}_de'])} is inflated: its cells were chosen for agreeing."
     )
 
@@ -85,7 +106,8 @@ def spine(ax: Axes, view: View) -> None:
     """Draw the spine, beside the trend of all cells."""
     grid = view.table("spine")
     rank_trend(ax, view)
-    ax.plot(grid["u"].array, grid["v"].array, color=TEAL, lw=stroke(1.6), zorder=3.1, label="Spine, of chosen cells")
+    label = "Spine of the reference" if view.is_projected else "Spine, of chosen cells"
+    ax.plot(grid["u"].array, grid["v"].array, color=TEAL, lw=stroke(1.6), zorder=3.1, label=label)
 
 
 def band(ax: Axes, view: View, *, adaptive: bool) -> None:

@@ -61,9 +61,8 @@ def heatmap_panel(ax: Axes, view: View) -> None:
     ax.set(xticks=[], xlim=(-0.5 - 1.3 * width, len(genes) - 0.5), ylim=(len(genes) - 0.5, -0.5))
     ax.tick_params(left=False)
     ax.spines[:].set_visible(False)
-    text = counted(len(table), "program") + " among {n_genes:,.0f} genes in {n_cells:,.0f} cells".format_map(
-        view.summary
-    )
+    origin = "of the reference," if view.is_projected else f"among {counted(view.summary['n_genes'], 'gene')}"
+    text = f"{counted(len(table), 'program')} {origin} in {counted(view.summary['n_cells'], 'cell')}"
     describe(ax, view, "Programs", text, x="their strongest genes")
 
 
@@ -80,7 +79,7 @@ def network_panel(program: str | None, ax: Axes, view: View) -> None:
     values = r.loc[genes["gene"], genes["gene"]].to_numpy()[first, second]
     edges = np.argsort(-values)[: min(_EDGES_PER_NODE * len(genes), int(np.sum(values > 0)))]
     lines = np.stack([places[first[edges]], places[second[edges]]], axis=1)
-    widths = stroke(2.5) * values[edges] / values.max()
+    widths = stroke(2.5) * values[edges] / values[edges].max(initial=0)
     ax.add_collection(LineCollection(list(lines), linewidths=widths, colors=muted(), alpha=0.45))
     rims = (stroke(1.4) * genes["is_hub"]).tolist()
     ax.scatter(
@@ -109,18 +108,27 @@ def network_panel(program: str | None, ax: Axes, view: View) -> None:
     reach = width / max(width - 2 * (max(map(ruler.width, names)) + ruler.size), 0.2 * width)
     ax.set(xlim=(-reach, reach), ylim=(-1.05, 1.05), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
-    note = (
-        f"{row['size']} genes, mean correlation {row['mean_r']:.2f}; in held-out donors, {p_text(row['pval_heldout'])}"
-    )
-    note += f"\nLines: correlations of {values[edges].min():.2f} to {values.max():.2f}"
+    note = _program_text(row, view)
+    if edges.size:
+        note += f"\nLines: correlations of {values[edges].min():.2f} to {values[edges].max():.2f}"
     describe(ax, view, f"The {row.name} program", note)
+
+
+def _program_text(row: pd.Series, view: View) -> str:
+    text = f"{row['size']} genes" + f", mean correlation {row['mean_r']:.2f}" * bool(np.isfinite(row["mean_r"]))
+    if view.is_projected:
+        replicates = view.table("replication").set_index("program")["replicates"][str(row.name)]
+        return f"{text}; {'replicates' if replicates else 'not shown to replicate'} here"
+    unit = "donors" if view.summary["n_donors"] > 1 else "cells"
+    return text + f"; in held-out {unit}, {p_text(row['pval_heldout'])}" * bool(np.isfinite(row["pval_heldout"]))
 
 
 def donors_panel(program: str | None, ax: Axes, view: View) -> None:
     """Draw each donor's mean score of one program."""
     row = _chosen(view, program)
     if view.params["donor_key"] is None:
-        raise AnalysisError("there are no donors. Pass donor_key to cepip.tl.programs.")
+        tool = "project" if view.is_projected else "programs"
+        raise AnalysisError(f"there are no donors. Pass donor_key to cepip.tl.{tool}.")
     scores = view.table("donor_scores")
     scores = scores[scores["program"] == row.name].sort_values("mean")
     places, is_named, reach = np.arange(len(scores)), len(scores) <= rows_that_fit(ax), 1.96 * scores["se"]
@@ -128,7 +136,8 @@ def donors_panel(program: str | None, ax: Axes, view: View) -> None:
     ax.scatter(scores["mean"], places, area(16 if len(scores) <= 50 else 4), color=row["color"], lw=0, zorder=3)
     name_ticks(ax.yaxis, places if is_named else (), scores["donor"] if is_named else ())
     ax.set_ylim(-0.8, len(scores) - 0.2)
-    note = f"Of the cells' annotations, {row['follows']} explains most: {percent(row['follows_share'])}"
-    note *= bool(row["follows"])
+    note = ""
+    if pd.notna(row.get("follows")) and row["follows"]:  # it is not looked for in very few cells
+        note = f"Of the cells' annotations, {row['follows']} explains most: {percent(row['follows_share'])}"
     title = f"{row.name} program in {counted(len(scores), 'donor')}"
     describe(ax, view, title, note, x="mean log expression, 95% interval", y="" if is_named else "donors")

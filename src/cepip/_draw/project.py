@@ -44,7 +44,7 @@ def new_cells_panel(ax: Axes, view: View) -> None:
     trend = binned_means(view["x"], view["y"], 10)
     ax.plot(*trend, "o-", color=BLUE, ms=np.sqrt(area(12)), lw=stroke(1.2), zorder=3.2, label="Mean of these cells")
     note = f"The same curve explains {percent(view.summary['replication_de'])} over {_cohort(view, '')}."
-    describe(ax, view, "New cells", note, x=view.x_name, y=view.y_name)
+    describe(ax, view, "New cells", note, **layers.relation_names(view))
     _frozen(ax, view)
 
 
@@ -55,7 +55,7 @@ def _cohort(view: View, prefix: str) -> str:
 
 def _frozen(ax: Axes, view: View) -> None:
     """Draw the reference's curve and IP, within limits that hold both cohorts."""
-    layers.curve(ax, view.table("curve"), "Curve of the reference", ink())
+    layers.curve(ax, view.table("curve"), layers.curve_name(view), ink())
     if view.has_ip:
         layers.ip_lines(ax, view.summary["ip_x"], view.summary["ip_y"])
     for axis, set_limits in (("x", ax.set_xlim), ("y", ax.set_ylim)):

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from .._core.arrays import Floats
 from .._core.errors import InputError, MissingError, listing
 from .._read.frames import in_memory
+from . import layers
 from .canvas import describe
 from .cells import Cells
 from .spots import Spots
@@ -42,5 +43,5 @@ def states_panel(places: Floats, basis: str, ax: Axes, view: View) -> None:
     ax.set(xticks=[], yticks=[])
     axis, name = view.params["ip_axis"], basis.removeprefix("X_").upper()
     measure = "the partners' mean" if axis == "y" else view.x_name
-    note = f"High: {measure} is {view.summary[f'ip_{axis}']:.2f} or more."
+    note = f"High: {measure} is {view.summary[f'ip_{axis}']:.2f} or more{layers.scale_name(view)}."
     describe(ax, view, f"States of {view.x_name}", note, x=f"{name} 1", y=f"{name} 2")

@@ -7,8 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Array, Bools, Floats, Ints
-from .._core.errors import OK, AnalysisError
+from .._core.errors import OK, AnalysisError, InputError
 from .._core.labels import RECOVERED
+from .._pipeline.step import STEPS
 from .._read.population import WHOLE
 from .._store.stored import Stored
 from .palette import Kind, kinds_of
@@ -26,9 +27,15 @@ class View:
         self._spots: dict[tuple[str, str], Spots] = {}
 
     @classmethod
-    def of(cls, adata: AnnData, key: str, subset: object | None, *steps: str) -> "View":
-        """Open an analysis in which the given steps must have run."""
+    def of(cls, adata: AnnData, key: str, subset: object | None, *steps: str, shows_fitting: bool = False) -> "View":
+        """Open an analysis in which the given steps must have run. A projection has no fitting to show."""
         stored = Stored(adata, key)
+        lacking = (STEPS[step] for step in steps if step not in stored.steps)
+        if stored.is_projected and (shows_fitting or any(step.is_method or step.refits for step in lacking)):
+            raise InputError(
+                f"The result {key!r} is a projection, in which nothing is fitted. Draw this figure of the reference, "
+                "or see these cells with `cepip.pl.project`."
+            )
         stored.require(*steps)
         return cls(stored, subset)
 
@@ -60,7 +67,22 @@ class View:
     def need(self, step: str) -> None:
         """Stop a panel that has nothing to draw. It then shows the reason."""
         if reason := self.reason(step):
-            raise AnalysisError(reason)
+            is_inherited = self.is_projected and step in STEPS and STEPS[step].is_method and not self.reason("fit")
+            raise AnalysisError("in the reference: " * is_inherited + reason)
+
+    @property
+    def is_projected(self) -> bool:
+        """Whether the curves and thresholds are a reference's, and only the cells are these."""
+        return self.stored.is_projected
+
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether a projection mapped the cells' quantiles to the reference's."""
+        return "x_observed" in self.stored.cell_values
+
+    def fitted(self, noun: str) -> str:
+        """Name what was fitted, or fitted to, as the reference's if it is."""
+        return f"the reference's {noun}" if self.is_projected else f"the {noun}"
 
     @cached_property
     def has_ip(self) -> bool:

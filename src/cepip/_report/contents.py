@@ -109,6 +109,14 @@ def _by_variable(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
             yield _plot(part, step, figure._replace(caption=caption), label, variable)
 
 
+def _with_whose_curve(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
+    caption = (
+        "The partners' mean against the gene of interest, with a point for each of these cells. The curve, and any "
+        "dashed lines that split the states, are the reference's."
+    )
+    yield from _once(part, step, figure._replace(caption=caption) if part.stored.is_projected else figure)
+
+
 def _if_embedded(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
     for basis in EMBEDDINGS:
         with suppress(InputError):
@@ -117,8 +125,8 @@ def _if_embedded(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
             return
 
 
-_VARIANTS = {"deg": _by_contrast, "compare": _by_variable, "states": _if_embedded}
-"""The figures that are not drawn exactly once."""
+_VARIANTS = {"deg": _by_contrast, "compare": _by_variable, "states": _if_embedded, "fit": _with_whose_curve}
+"""The figures whose number or caption depends on the result."""
 
 
 def _unadjusted(stored: Stored) -> str | None:

@@ -40,7 +40,7 @@ def prss(
     >>> cepip.tl.fit(adata, "GOI", donor_key="donor")
     >>> cepip.pl.prss(adata)
     """
-    return draw_one(prss_panel, View.of(adata, key, subset), ax, show, title=title, legend=legend)
+    return draw_one(prss_panel, View.of(adata, key, subset, shows_fitting=True), ax, show, title=title, legend=legend)
 
 
 @documented(

@@ -32,7 +32,8 @@ def rskfcv(
 
     A: fold sizes. B: strata. C: isotonic fits. D: one repeat's errors. E: all errors. F: their comparison. G: the
     queue of candidates. H: the error that they add. I: the gate's steps. Q: the classes. After
-    :func:`cepip.tl.class_tests`, also P: distances from the spine, and O: the Recovered cells.
+    :func:`cepip.tl.class_tests`, also P: distances from the spine, and O: the Recovered cells. A projection has only
+    these last three.
 
     Returns
     -------
@@ -46,7 +47,8 @@ def rskfcv(
     >>> cepip.pl.rskfcv(adata, panel="I")
     """
     check_choice("iteration", iteration, ("last", "first"))
-    view = View.of(adata, key, subset, "cmrf", *["class_tests"] * (panel in {"P", "O"}))
+    steps = "cmrf", *["class_tests"] * (panel in {"P", "O"})
+    view = View.of(adata, key, subset, *steps, shows_fitting=panel not in {"Q", "P", "O"})
     panels = gate_panels(view, iteration)
     return draw_panels(
         panels, view, columns=5 if len(panels) == 10 else 4, only=panel, ax=ax, show=show, title=title, legend=legend
