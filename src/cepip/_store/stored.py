@@ -286,7 +286,7 @@ class Stored:
         if table not in self._split:
             frame = self.entry["tables"][table]
             columns = {
-                name: values.cat.codes.to_numpy(np.int64) if name == "donor" else np.asarray(values)
+                name: values.cat.codes.to_numpy(np.int64) if name == "donor" and len(values) else np.asarray(values)
                 for name, values in frame.items()
                 if name != "subset"
             }
