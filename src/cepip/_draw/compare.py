@@ -79,7 +79,7 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
     sizes = 6 + 50 * points["n_cells"].to_numpy() / points["n_cells"].max()
     ax.scatter(x, y, area(sizes), colors, alpha=0.8, lw=0, zorder=2)
     note = "Points: donors, unadjusted, sized by cells"
-    note += f"; {is_beyond.sum()} at ±{_MAX_COUPLING:g} lie beyond" * bool(is_beyond.any())
+    note += f"; {is_beyond.sum()} off the scale, at ±{_MAX_COUPLING:g}" * bool(is_beyond.any())
     lines = [_test_text(row) for _, row in tests.head(2).iterrows()]
     lines[-1] += f"; {len(tests) - 2} more levels" * (len(tests) > 2)
     name = f"the {shown.program} program" if shown.program else view.x_name

@@ -5,13 +5,14 @@ from matplotlib.axes import Axes
 
 from .._core.arrays import Bools
 from .._core.labels import MODULE_GROUPS
+from .._core.trust.verdict import percent
 from . import layers
 from .canvas import describe
 from .cells import Cells
 from .palette import TOP_EP
 from .spots import Spots, binned_means
 from .style import BLUE, ORANGE, RED, area, ink, small, stroke
-from .text import counted, p_text, percent
+from .text import counted, p_text
 from .ticks import name_ticks
 from .view import View
 
@@ -68,7 +69,7 @@ def fit_panel(ax: Axes, view: View, *, color: str | None = None, trep: bool = Fa
     _mark_ip(ax, view)
     notes = [_explains(view)]
     if view.has_all_cells and (zeros := np.mean(view["x_observed" if view.is_rescaled else "x"] == 0)) >= 0.05:
-        notes.append(f"{view.x_name if view.is_projected else 'It'} is 0 in {zeros:.0%} of them.")
+        notes.append(f"{view.x_name} is 0 in {zeros:.0%} of them.")
     if "bend" in view.stored.steps and not view.reason("bend"):
         p = view.summary["bend_pval"]
         notes.append(f"{'The slope changes' if view.has_bend else 'No evidence of a bend'} ({p_text(p)}).")

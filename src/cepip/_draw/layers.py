@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .._core.arrays import Floats
+from .._core.trust.verdict import percent
 from .cells import Cells
 from .style import BLUE, INDIGO, ORANGE, TEAL, dashed, ink, stroke
-from .text import percent
 from .view import View
 
 SPLIT = "Split point (IP)"
@@ -94,7 +94,7 @@ def ip_lines(ax: Axes, x: float, y: float | None = None, interval: tuple[float, 
     if y is not None:
         ax.axhline(y, zorder=3.2, **dashed(INDIGO))
     if interval is not None and not np.isnan(interval).any():
-        ax.axvspan(*interval, color=INDIGO, alpha=0.12, lw=0, zorder=0.5, label="Its interval")
+        ax.axvspan(*interval, color=INDIGO, alpha=0.12, lw=0, zorder=0.5, label="Interval of the IP")
 
 
 def rank_trend(ax: Axes, view: View) -> None:

@@ -21,11 +21,6 @@ def p_text(p: float) -> str:
     return "p < 1e-300" if p == 0 else f"p = {p:.2g}"
 
 
-def percent(share: float) -> str:
-    """Write a share of variation."""
-    return f"{share:.0%}" if share >= 0.01 else "under 1%"
-
-
 def counted(number: float, noun: str) -> str:
     """Write a number of things."""
     return f"{number:,.0f} {noun}{'s' * bool(number != 1)}"

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 
 from .._core.arrays import Floats
 from .._core.errors import AnalysisError
-from .._core.trust.verdict import FINDINGS
+from .._core.trust.verdict import FINDINGS, percent
 from . import layers
 from .canvas import Panel, describe
 from .style import BLUE, RED, area, dashed, faint, stroke
-from .text import p_text, percent
+from .text import p_text
 from .ticks import percent_ticks
 from .view import View
 
@@ -85,7 +85,7 @@ def controls_panel(ax: Axes, view: View) -> None:
     ax.use_sticky_edges = False
     ax.set_ylim(bottom=0)
     percent_ticks(ax.xaxis)
-    p_values = {"matched genes": summary["controls_pval"], "choosing": summary.get("controls_choice_pval", np.nan)}
+    p_values = {"matched genes": summary["controls_pval"], "shuffled data": summary.get("controls_choice_pval", np.nan)}
     tests = "; ".join(f"against {null}, {p_text(p)}" for null, p in p_values.items() if not np.isnan(p))
     note = f"{FINDINGS[summary.get('controls_finding')]}\n{tests.capitalize()}"
     describe(ax, view, f"Controls for {view.x_name}", note, x=f"variation that {view.x_name} explains", y="gene sets")

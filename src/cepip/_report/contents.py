@@ -103,7 +103,7 @@ def _by_variable(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
     is_fit, tested = part.stored.kind == "fit", set(part.table("compare").dropna(subset="pval")["variable"])
     for at, variable in enumerate(part.settings(step)["variables"]):
         subject = "The states and the partners" if is_fit else "The programs' differences, and the clearest program,"
-        caption = f"{subject} by {variable}. Each donor is a point, and lines join the samples of one donor."
+        caption = f"{subject} by {variable}. Each donor is a point, or several that a line joins."
         label = "_".join(filter(None, ["programs" * (not is_fit), variable * bool(at)]))
         if variable in tested or not at:
             yield _plot(part, step, figure._replace(caption=caption), label, variable)
