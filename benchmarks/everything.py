@@ -1,10 +1,12 @@
 """Every public function at three sizes: `everything.py [csr|csc|dense] [DONORS] [CELLS ...]`, with 0 for no donors.
 
-Each cell of the table is seconds / GB. The first column of a run includes imports and loading the kernels.
+Each cell of the table is seconds / GB. The first size runs twice: cold, with imports and loading the kernels, and warm.
+A command is a process of its own, whose memory is its peak.
 """
 
-from common import measure  # isort: skip
+from common import measure, seconds  # isort: skip
 
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -12,10 +14,11 @@ from io import BytesIO
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
+import psutil
 
 import cepip
-from cepip._cli import main
 
 plt.switch_backend("agg")
 storage, n_donors, *sizes = sys.argv[1:] + ["csr", "40"][len(sys.argv) - 1 :]
@@ -58,9 +61,26 @@ def calls(adata, folder):
     for name in cepip.pl.__all__:
         yield f"pl.{name}", partial(draw, partial(getattr(cepip.pl, name), **NEEDED.get(name, {})), adata)
     yield "save", partial(cepip.save, adata, folder / "saved")
+
+
+def commands(adata, folder):
     adata.write_h5ad(folder / "data.h5ad")
-    options = ["--goi", "GOI", "--out", str(folder / "run"), "--quiet", *["--donor-key", "donor"] * bool(donors)]
-    yield "cepip run", partial(main, ["run", str(folder / "data.h5ad"), *options])
+    by_donor = ["--donor-key", "donor", "--compare", "diagnosis"] * bool(donors)
+    runs = {"--goi": ["--goi", "GOI"], "": [], "--reference": ["--reference", folder / "run" / "05_annotated.h5ad"]}
+    for name, flags in runs.items():
+        command = ["-m", "cepip", "run", folder / "data.h5ad", "--out", folder / f"run{name}", *flags, *by_donor]
+        process, sizes = psutil.Popen([sys.executable, *command, "--quiet"], stdout=subprocess.DEVNULL), [0]
+        time = seconds(partial(watch, process, sizes), 1)
+        yield f"cepip run {name}", f"{time:.2f} / {max(sizes) / 1e9:.2f}"
+
+
+def watch(process, sizes):
+    while True:
+        try:
+            assert process.wait(0.02) == 0
+            return
+        except psutil.TimeoutExpired:
+            sizes.append(process.memory_info().rss)
 
 
 def draw(plot, adata):
@@ -69,15 +89,19 @@ def draw(plot, adata):
 
 
 table = {}
-for n_cells in map(int, sizes or (1000, 30_000, 300_000)):
+sizes = [int(size) for size in sizes or (1000, 30_000, 300_000)]
+for column, n_cells in {"cold": sizes[0], **{size: size for size in sizes}}.items():
     adata = cepip.datasets.simulate(n_cells, 500, min(max(int(n_donors), 2), n_cells // 20), rng=n_cells)
     convert = {"csr": "tocsr", "csc": "tocsc", "dense": "toarray"}[storage]
     adata.X, adata.layers["counts"] = (getattr(matrix, convert)() for matrix in (adata.X, adata.layers["counts"]))
+    adata.obsm["X_umap"] = np.random.default_rng(0).normal(size=(n_cells, 2))
+    plain = adata.copy()
     with tempfile.TemporaryDirectory() as scratch:
         wanted = (
             (name, call)
             for name, call in calls(adata, Path(scratch))
             if donors or name.split(".")[-1] not in NEED_DONORS
         )
-        table[n_cells] = {name: "{:.2f} / {:.2f}".format(*measure(call)) for name, call in wanted}
-print(pd.DataFrame(table).to_string())
+        table[column] = {name: "{:.2f} / {:.2f}".format(*measure(call)) for name, call in wanted}
+        table[column] |= dict(commands(plain, Path(scratch))) if column != "cold" else {}
+print(pd.DataFrame(table, table[sizes[0]]).to_string())
