@@ -120,9 +120,10 @@ METHOD_SECTIONS = {
 def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Callable[[F], F]:
     """Write a function's Parameters section from its signature, `SHARED` and its own descriptions.
 
-    The function then refuses any argument that does not fit its annotation.
+    The function then refuses any argument that does not fit its annotation, and runs with one BLAS thread.
     """
     from ._core.arguments import checked  # imports NumPy, which `cepip --help` does not need
+    from ._core.blas import with_serial_blas
 
     def decorate(func: F) -> F:
         if func.__doc__:  # python -OO strips docstrings
@@ -136,7 +137,7 @@ def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Call
                 lines.append(f"{name}\n{textwrap.indent(known[name], '    ')}")
             head, heading, tail = inspect.cleandoc(func.__doc__).partition("\n\nReturns\n-------")
             func.__doc__ = "\n".join([head, *lines]) + heading + tail
-        return cast(F, checked(func))
+        return cast(F, with_serial_blas(checked(func)))
 
     return decorate
 

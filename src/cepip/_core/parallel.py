@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from .blas import with_serial_blas
 from .errors import InputError, arg
 from .limits import check_count
 
@@ -80,6 +81,9 @@ def _call_checked(func: Callable[[T], R], item: T) -> R:
     return func(item)
 
 
+_call_in_pool = with_serial_blas(_call_checked)
+
+
 def _result(future: Future[R]) -> R:
     while not future.done():
         wait([future], 0.1)  # on Windows, Ctrl-C does not end a wait
@@ -94,7 +98,7 @@ def thread_map(func: Callable[[T], R], items: Iterable[T], n_threads: int) -> It
     pending: deque[Future[R]] = deque()
     with thread_pool(n_threads) as pool:
         for item in items:
-            pending.append(pool.submit(_call_checked, func, item))
+            pending.append(pool.submit(_call_in_pool, func, item))
             if len(pending) > n_threads:
                 yield _result(pending.popleft())
         while pending:
@@ -170,6 +174,7 @@ def map_analyses(func: Callable[..., R], items: Sequence[T], n_threads: int, lab
     return progress(compute_tasks([delayed(_call_alone)(shared, share(item)) for item in items]), label, len(items))
 
 
+@with_serial_blas
 def _call_alone(func: Callable[..., R], item: object) -> R:
     return func(item, n_threads=1)
 
