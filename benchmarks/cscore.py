@@ -1,9 +1,17 @@
-"""CS-CORE on 20,000 cells × 2,000 genes, 15% non-zero. Times the Python port beside it, if `CSCORE` can be imported."""
+"""CS-CORE of 2,000 genes: `cscore.py [simulated|velmeshev]`. Times the Python port too, if `CSCORE` can be imported.
 
-from common import from_columns, report, seconds  # isort: skip
+The simulated counts are of 20,000 cells, and 15% non-zero. Times are of the CPU.
+"""
+
+from common import SHARED, from_columns, report  # isort: skip
 
 import multiprocessing
 import resource
+import sys
+import time
+import timeit
+from contextlib import redirect_stdout
+from functools import partial
 from importlib.util import find_spec
 
 import anndata as ad
@@ -31,23 +39,32 @@ def simulate(n_cells, n_genes=2000):
     return ad.AnnData(sparse.vstack(blocks, format="csr"), obs)
 
 
+def cpu_seconds(work, repeats=1):
+    return min(timeit.repeat(work, timer=time.process_time, repeat=repeats, number=1))
+
+
+def port_seconds(counts, depth):
+    """Leave out the making of the dense matrix that it needs."""
+    np.Inf, np.NaN = np.inf, np.nan  # noqa: NPY201 (the port predates NumPy 2)
+    from CSCORE import CSCORE_IRLS
+
+    with redirect_stdout(None):
+        return cpu_seconds(partial(CSCORE_IRLS, counts.toarray().astype(np.float64), depth.to_numpy(np.float64)))
+
+
 def run(job):
     """Return the time, and the peak memory of the whole process in GB."""
     n_cells, options = job
     adata = simulate(n_cells)
     if options is None:
-        np.Inf, np.NaN = np.inf, np.nan  # noqa: NPY201 (the port predates NumPy 2)
-        from CSCORE import CSCORE_IRLS
-
-        dense = adata.X.toarray().astype(np.float64)
-        time = seconds(lambda: CSCORE_IRLS(dense, adata.obs["depth"].to_numpy()), 1)
+        taken = port_seconds(adata.X, adata.obs["depth"])
     else:
-        cepip.tl.cscore(adata[:500, :100].copy(), depth_key="depth", **options)
-        time = seconds(lambda: cepip.tl.cscore(adata, list(adata.var_names), depth_key="depth", **options), 1)
-    return time, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        cepip.tl.cscore(adata[:500, :300].copy(), depth_key="depth", **options)
+        taken = cpu_seconds(partial(cepip.tl.cscore, adata, list(adata.var_names), depth_key="depth", **options))
+    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-if __name__ == "__main__":
+def simulated():
     adjusted = {"covariates": ["age", "batch"]}
     jobs = {"the Python port": (20_000, None)} if find_spec("CSCORE") else {}
     for method in ("robust", "published"):
@@ -57,6 +74,35 @@ if __name__ == "__main__":
     jobs["robust, no covariates, 80,000 cells"] = 80_000, {}
     report("non-zero", f"{simulate(2000).X.nnz / 4e6:.1%}")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for label, (time, peak) in zip(jobs, pool.imap(run, jobs.values()), strict=True):
-            ratio = f", {R_TWO_COVARIATES / time:.0f}x R" if "two" in label and "GOI" not in label else ""
-            report(label, f"{time:.2f} s, {peak:.2f} GB{ratio}")
+        for label, (taken, peak) in zip(jobs, pool.imap(run, jobs.values()), strict=True):
+            ratio = f", {R_TWO_COVARIATES / taken:.0f}x R" if "two" in label and "GOI" not in label else ""
+            report(label, f"{taken:.2f} s, {peak:.2f} GB{ratio}")
+
+
+def real_cases():
+    """Yield the whole transcriptome of some cells, and 2,000 of its genes."""
+    import scanpy as sc  # only here, or it would count towards the other cases' memory
+
+    whole = ad.read_h5ad(SHARED / "real/velmeshev.h5ad")
+    for cells, adata in (("all cells", whole), ("AST-FB", whole[whole.obs["cell_type"] == "AST-FB"].copy())):
+        detected = np.argsort(-adata.X.getnnz(axis=0), kind="stable")[:2000]
+        yield f"{cells}, most detected", adata, list(adata.var_names[np.sort(detected)])
+        logged = sc.pp.log1p(sc.pp.normalize_total(adata, target_sum=1e4, copy=True), copy=True)
+        variable = sc.pp.highly_variable_genes(logged, n_top_genes=2000, inplace=False)["highly_variable"]
+        yield f"{cells}, highly variable", adata, list(adata.var_names[variable])
+
+
+def velmeshev():
+    for label, adata, genes in real_cases():
+        counts = adata[:, genes].X
+        ours = cpu_seconds(partial(cepip.tl.cscore, adata, genes, depth_key="total_counts"), 4)
+        text = f"{ours:.2f} s"
+        if find_spec("CSCORE"):
+            port = port_seconds(counts, adata.obs["total_counts"])
+            text += f"; the port {port:.2f} s, {port / ours:.1f}x"
+        report(f"{label}: {adata.n_obs:,} cells, {counts.nnz / np.prod(counts.shape):.0%} non-zero", text)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("simulated", "velmeshev"):
+        globals()[name]()
