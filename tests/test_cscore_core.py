@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 from cepip._core.cscore import CscoreSettings, cscore, design, diff_cscore, memory_needed, pairs, products, regressions
+from cepip._core.cscore.pvalues import adjust_pairs
 from cepip._core.errors import AnalysisError, InputError
 
 from slow_cscore import Blocks, slow_cscore, slow_pairs
@@ -205,6 +206,16 @@ def test_fdr_counts_each_pair_once(goi):
     distinct = {pair: result.pval[entry] for pair, entry in entries if len(pair) == 2}
     adjusted = dict(zip(distinct, stats.false_discovery_control(list(distinct.values())), strict=True))
     assert_agree(result.pval_adj.ravel(), np.array([adjusted.get(pair, np.nan) for pair, _ in entries]), 1e-12)
+
+
+def test_fdr_orders_p_values_that_differ_in_their_last_bits():
+    rng, upper = np.random.default_rng(0), np.triu_indices(40, 1)
+    values = rng.choice([0, 1e-320, 1e-9, 0.01, 0.5, np.nan], 780) * (1 + 2.0**-52 * rng.integers(500, size=780))
+    pval, expected = np.zeros((40, 40)), np.full(780, np.nan)
+    pval[upper] = pval.T[upper] = values
+    expected[~np.isnan(values)] = stats.false_discovery_control(values[~np.isnan(values)])
+    adjusted = adjust_pairs(pval, np.arange(40))
+    np.testing.assert_allclose([adjusted[upper], adjusted.T[upper]], [expected, expected], rtol=1e-15)
 
 
 def test_flags():

@@ -11,7 +11,7 @@ from anndata import AnnData
 from .._core import cscore as core
 from .._core.arrays import Array, Bools, Ints
 from .._core.cscore.settings import Test
-from .._core.errors import CepipWarning, InputError, arg, listing
+from .._core.errors import OK, CepipWarning, InputError, arg, listing
 from .._core.limits import check_count
 from .._core.memory import check_fits
 from .._core.tables import Table, stack
@@ -102,18 +102,25 @@ def run_cscore(
     ordered = np.sort(listed)
     columns = np.searchsorted(ordered, listed)
     shape = (len(population.subsets), rows.size, listed.size)
-    matrices = {name: np.zeros(shape, bool) if name == "clipped" else np.full(shape, np.nan) for name in _MATRICES}
+    matrices = {name: np.empty(shape, bool if name == "clipped" else float) for name in _MATRICES}
 
     def estimate(subset: str) -> Coexpressed:
         at, place = population.subsets[subset], list(population.subsets).index(subset)
         absorb = is_robust and "mean" in settings.adjust
         counts = source.read(population.cells[at], population.donors_at(at), absorb=absorb)
         result = counts.cscore(ordered, gois, settings)
-        for name, matrix in matrices.items():
-            matrix[place] = _as_listed(getattr(result, name), columns, square=gois is None)
+        for name in _MATRICES:
+            found = _as_listed(getattr(result, name), columns, square=gois is None)
+            if len(population.subsets) == 1:  # spares a copy
+                matrices[name] = found[None]
+            else:
+                matrices[name][place] = found
         return _describe(result, counts, expression.labels[listed].to_numpy(), columns)
 
     results = for_each(population.subsets, estimate, Coexpressed if population.groupby else None)
+    has_stopped = np.array([result.status != OK for result in results.values()])
+    for name, matrix in matrices.items():
+        matrix[has_stopped] = False if name == "clipped" else np.nan
     params = source.params | asdict(settings) | population.params | {"goi": as_names(goi, "goi") or None}
     return store(
         target,
@@ -308,7 +315,7 @@ def _as_listed(matrix: Array, columns: Ints, *, square: bool) -> Array:
     """Put genes from stored order into the user's."""
     if np.all(np.diff(columns) > 0):
         return matrix
-    return matrix[np.ix_(columns, columns)] if square else matrix[:, columns]
+    return (matrix[columns] if square else matrix).take(columns, axis=1)
 
 
 def _gene_matrices(expression: Expression, rows: Ints, columns: Ints, matrices: dict[str, Array]) -> dict[str, Any]:

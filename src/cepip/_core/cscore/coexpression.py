@@ -6,19 +6,18 @@ from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import erfc
 
 from ..arrays import Bools, Floats, Ints
 from ..blocks.matrix import PANEL_ENTRIES
 from ..parallel import thread_map
 from .blocks import CellBlocks, add_up
 from .design import Design, make_design, solve
-from .fdr import adjust_pairs
 from .genes import GeneFit, fit_genes
 from .levels import LevelMeans, VarianceSums
 from .null import MAX_DEPTH_STRATA, MAX_STRATA, ShuffledNull, StratumSums, stratify
-from .pairs import GROUP_CELLS, pair_sums
-from .products import PANEL_GENES, GenePanel, make_panels
+from .pairs import GROUP_CELLS, is_single_precision, pair_sums
+from .products import PANEL_GENES, GenePanel, join_panels, make_panels
+from .pvalues import adjust_pairs, pair_pvalues
 from .settings import CscoreSettings
 from .weights import Weights
 
@@ -101,7 +100,7 @@ def cscore(
     covariance, test_stat, gamma = pairs.robust() if settings.method == "robust" else (*pairs.published(), fit.gamma)
     est, clipped = pairs.correlation(covariance, gamma[0])
     test_stat[fit.singular[pairs.row_genes]] = test_stat[:, fit.singular] = np.nan
-    pval = erfc(np.abs(test_stat) / np.sqrt(2))
+    pval = pair_pvalues(test_stat, pairs.row_genes)
     all_zero = fit.total_counts == 0
     return Coexpression(
         est=est[order],
@@ -180,7 +179,9 @@ class _Pairs:
             *sums, powers, columns, products, left, right = self._sums(weights, strata.labels, rates)
             gamma = np.where(means.shows_variance & ~self.fit.singular, solve(left, right)[:, self.rank], 0)
         centred, levels = self.design.adjusts("mean"), self.design.levels is not None
-        null = ShuffledNull(powers, columns, products, strata.classes, centred=centred, levels=levels)
+        # Nearly collinear covariates would magnify the rounding of the variances.
+        single = self.goi is None and is_single_precision(self.design, len(self.rank)) and columns.shape[1] == 1
+        null = ShuffledNull(powers, columns, products, strata.classes, centred=centred, levels=levels, single=single)
         covariance, test_stat = self._regress(sums, null.statistic)
         return covariance, test_stat, gamma
 
@@ -188,9 +189,10 @@ class _Pairs:
         """Scale the covariances in place, and tell which had to be clipped."""
         scale = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))
         est = covariance
-        est *= np.outer(scale[self.row_genes], scale)
+        for row, gene in zip(est, self.row_genes, strict=True):
+            row *= scale[gene] * scale
         est[np.arange(len(est)), self.row_genes] = np.where(self.fit.total_counts[self.row_genes] > 0, 1, np.nan)
-        clipped = np.abs(est) > 1
+        clipped = (est > 1) | (est < -1)
         return np.clip(est, -1, 1, out=est), clipped
 
     def _sums(self, weights: Weights, strata: Ints | None = None, rates: Floats | None = None) -> list[Floats]:
@@ -215,17 +217,7 @@ class _Pairs:
 
     def _assemble(self, pieces: tuple[Floats, ...]) -> Floats:
         """Join the panels into rows × genes, in the caller's order of genes."""
-        if self.goi is not None:
-            matrix = np.hstack(pieces).T
-        else:
-            matrix = np.empty((len(self.rank),) * 2)
-            for panel, piece in zip(self.panels, pieces, strict=True):
-                square = piece[: piece.shape[1]]
-                square[:] = np.tril(square) + np.tril(square, -1).T
-                matrix[panel.first :, panel.genes] = piece
-                matrix[panel.genes, panel.first :] = piece.T
-            matrix = matrix[self.rank]
-        matrix = matrix.take(self.rank, axis=1)
+        matrix = join_panels(pieces, self.order) if self.goi is None else np.hstack(pieces).T.take(self.rank, axis=1)
         all_zero = self.fit.total_counts == 0
         matrix[all_zero[self.row_genes]] = matrix[:, all_zero] = np.nan
         return matrix

@@ -13,8 +13,8 @@ from ..jit import vector_kernel
 from ..parallel import cancelling, progress, thread_map
 from .blocks import CellBlocks, add_up
 from .design import centre_within, independent_columns
-from .fdr import adjust_pairs
 from .jackknife import Sums, dispersions, unit_members, unit_sums
+from .pvalues import adjust_pairs
 
 _MIN_DONORS = 2
 _MAX_SHARE = 1 - 1e-9

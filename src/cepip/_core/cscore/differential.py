@@ -14,7 +14,7 @@ from ..parallel import progress
 from .blocks import CellBlocks
 from .coexpression import estimate_only
 from .design import independent_columns, make_design
-from .fdr import adjust_pairs
+from .pvalues import adjust_pairs
 from .settings import CscoreSettings
 
 

@@ -14,7 +14,7 @@ from .blocks import membership, spans
 from .design import Design, column_products, unpack
 from .genes import GeneFit
 from .grouping import tight_groups
-from .products import Dense, GenePanel
+from .products import Dense, GenePanel, Single
 
 MAX_STRATA = 192
 MAX_DEPTH_STRATA = 32
@@ -96,10 +96,19 @@ class ShuffledNull:
 
     If `centred`, each gene has its own level in each class, so that a curved effect of a covariate, which the fitted
     mean misses, does not pass for co-expression. With `levels`, the residuals are about a mean of each level already.
+    With `single`, the variances and third moments are multiplied in single precision.
     """
 
     def __init__(
-        self, powers: Floats, columns: Floats, products: Floats, classes: Ints, *, centred: bool, levels: bool
+        self,
+        powers: Floats,
+        columns: Floats,
+        products: Floats,
+        classes: Ints,
+        *,
+        centred: bool,
+        levels: bool,
+        single: bool,
     ) -> None:
         n, n_genes = columns[:, :1], powers.shape[2]
         members = membership(classes, classes.max() + 1)
@@ -116,7 +125,8 @@ class ShuffledNull:
         # The weights expect a variance equal to the exposure; this is how much of it each gene shows.
         self._dispersion = np.minimum(n[:, 0] @ powers[2] / expected, 1)
         self._mean = Dense(means, np.vstack([columns, columns])) if centred else None
-        self._terms = Dense(variances, np.vstack([products, products])), Dense(powers[4], cubes)
+        kind = Single if single else Dense
+        self._terms = kind(variances, np.vstack([products, products])), kind(powers[4], cubes)
 
     def statistic(self, panel: GenePanel, contrast: Floats, right: Floats) -> Floats:
         """Turn the estimates, `contrast · right`, into standard normal deviates."""
@@ -124,12 +134,11 @@ class ShuffledNull:
         variance, third = (term.product(panel) for term in self._terms)
         deviation = np.einsum("a...,a...->...", contrast, right - mean)
         spread = np.einsum("a...,ab...,b...->...", contrast, unpack(variance), contrast)
-        # Genes with a handful of counts may share no stratum, which would leave next to no variance.
-        expected = contrast[0] * np.outer(self._dispersion[panel.first :], self._dispersion[panel.genes])
-        spread = np.maximum(spread, _MIN_VARIANCE_SHARE * expected)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            skewness = third[0] / (variance[0] * np.sqrt(variance[0]))
-            return np.where((spread > 0) & (variance[0] > 0), _remove_skew(deviation / np.sqrt(spread), skewness), 0)
+        dispersions = self._dispersion[panel.first :], self._dispersion[panel.genes]
+        arrays = deviation, spread, contrast[0], variance[0], third[0], *dispersions
+        z, skewness, share = _standardise(*map(np.ascontiguousarray, arrays))
+        # NumPy's logarithm is vectorised, and numba's is not.
+        return _remove_skew(z, skewness, share, np.log1p(share))
 
 
 def _to_moments(powers: Floats, n: Floats, rate: Floats | float) -> None:
@@ -143,15 +152,36 @@ def _to_moments(powers: Floats, n: Floats, rate: Floats | float) -> None:
     powers[4] = third - mean * (3 * second - mean * (3 * first - mean))
 
 
-def _remove_skew(z: Floats, skewness: Floats) -> Floats:
-    """Return the signed root deviance of a Poisson count with this z-score and skewness, less its bias.
+@kernel
+def _standardise(
+    deviation: Floats, spread: Floats, nominal: Floats, variance: Floats, third: Floats, rows: Floats, columns: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Return each pair's z-score, its skewness, and the `share` of `_remove_skew`. All are 0 without a variance."""
+    z, skewness, share = np.empty(spread.shape), np.empty(spread.shape), np.empty(spread.shape)
+    for j in range(len(rows)):
+        for k in range(len(columns)):
+            # Genes with a handful of counts may share no stratum, which would leave next to no variance.
+            floored = np.maximum(spread[j, k], _MIN_VARIANCE_SHARE * nominal[j, k] * (rows[j] * columns[k]))
+            varies = (floored > 0) & (variance[j, k] > 0)
+            score, skew = deviation[j, k] / np.sqrt(floored), third[j, k] / (variance[j, k] * np.sqrt(variance[j, k]))
+            z[j, k], skewness[j, k] = score if varies else 0.0, skew if varies else 0.0
+            excess = z[j, k] * skewness[j, k]
+            share[j, k] = -1 - excess if excess <= -1 else excess
+    return z, skewness, share
 
-    For rare genes an estimate is much like a count of the cells that have both.
+
+@kernel
+def _remove_skew(z: Floats, skewness: Floats, share: Floats, log1p_share: Floats) -> Floats:
+    """Overwrite z with the signed root deviance of a Poisson count of this z-score and skewness, less its bias.
+
+    For rare genes an estimate is much like a count of the cells that have both. z times the skewness is its excess
+    over the expected count, as a `share` of that. No count is below 0: what lies beyond comes from a cell of negative
+    leverage, and has a long tail of its own, whose share is measured from there.
     """
-    excess = z * skewness  # over the expected count, as a share of it
-    # No count is below 0. What lies beyond comes from a cell of negative leverage, and has a long tail of its own.
-    is_beyond = excess <= -1
-    share = np.where(is_beyond, -1 - excess, excess)
-    deviance = 2 * ((1 + share) * np.log1p(share) - share + is_beyond)
-    ratio = np.where(np.abs(excess) < 1e-4, 1 - excess / 3, deviance / (excess * excess))
-    return z * np.sqrt(ratio) + np.clip(skewness, -1, 1) / 6
+    for j in range(len(z)):
+        for k in range(z.shape[1]):
+            excess = z[j, k] * skewness[j, k]
+            deviance = 2 * ((1 + share[j, k]) * log1p_share[j, k] - share[j, k] + (excess <= -1))
+            ratio = 1 - excess / 3 if abs(excess) < 1e-4 else deviance / (excess * excess)
+            z[j, k] = z[j, k] * np.sqrt(ratio) + min(max(skewness[j, k], -1.0), 1.0) / 6
+    return z

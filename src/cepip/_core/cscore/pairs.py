@@ -8,6 +8,7 @@ Among similar cells U has low rank, and E is a sparse matrix plus one of low ran
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
@@ -43,7 +44,8 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
             total += term.product(panels[position])
 
     if goi is None and n_genes >= _MIN_GENES_TO_COMPRESS:
-        make = _compressed_terms if design.adjusts("mean") else _interpolated_terms
+        dtype = np.float32 if is_single_precision(design, n_genes) else np.float64
+        make = partial(_compressed_terms if design.adjusts("mean") else _interpolated_terms, dtype=dtype)
         parts = thread_map(lambda rows: make(block[rows], design[rows], weights), _similar_cells(design), n_threads)
     else:
         tiles = weights.tiles(block, design, min_cells=max(32, 4 * shapes[0][1]))
@@ -53,6 +55,11 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
             list(thread_map(partial(add, terms), range(len(panels)), min(n_threads, len(panels))))
             del terms  # or it would outlive the making of the next
     return sums
+
+
+def is_single_precision(design: Design, n_genes: int) -> bool:
+    """Tell whether all pairs of this many genes are multiplied in single precision."""
+    return design.levels is not None and n_genes >= _MIN_GENES_FOR_SINGLE
 
 
 def _factors(design: Design) -> tuple[Floats, Floats]:
@@ -70,7 +77,7 @@ def _similar_cells(design: Design) -> list[Ints]:
     return [part for cells in members for part in np.array_split(cells, -(-len(cells) // GROUP_CELLS))]
 
 
-def _compressed_terms(block: csr_array, design: Design, weights: Weights) -> _Terms:
+def _compressed_terms(block: csr_array, design: Design, weights: Weights, dtype: DTypeLike) -> _Terms:
     """Find the low-rank factors from the values themselves, which works for any weights."""
     products = _factors(design)[1]
     max_rank = int(_MAX_RANK_SHARE * min(block.shape))
@@ -80,10 +87,10 @@ def _compressed_terms(block: csr_array, design: Design, weights: Weights) -> _Te
     m *= u
     factored = compress(m, max_rank) if factored and _stays_sparse(block, design) else None
     del u, m
-    return left, _residual_term(block, design, weights, factored)
+    return left, _residual_term(block, design, weights, factored, dtype)
 
 
-def _interpolated_terms(block: csr_array, design: Design, weights: Weights) -> _Terms:
+def _interpolated_terms(block: csr_array, design: Design, weights: Weights, dtype: DTypeLike) -> _Terms:
     """Write the low-rank factors down, for cells of one bin and weights that depend on depth alone."""
     depth = design.depth[:, None]
     label = depth_bins(depth).item(0)
@@ -94,18 +101,17 @@ def _interpolated_terms(block: csr_array, design: Design, weights: Weights) -> _
     at_nodes[:, exact] = 0
     loadings = np.vstack([at_nodes, exact[:, None] == np.arange(block.shape[1])])
     factored = (depth * basis, loadings * weights.beta) if _stays_sparse(block, design) else None
-    return LowRank(basis, loadings, _factors(design)[1]), _residual_term(block, design, weights, factored)
+    return LowRank(basis, loadings, _factors(design)[1]), _residual_term(block, design, weights, factored, dtype)
 
 
 def _residual_term(
-    block: csr_array, design: Design, weights: Weights, weighted_means: tuple[Floats, Floats] | None
+    block: csr_array, design: Design, weights: Weights, weighted_means: tuple[Floats, Floats] | None, dtype: DTypeLike
 ) -> Dense | SparsePlusLowRank:
     if weighted_means is None:
-        is_single = design.levels is not None and block.shape[1] >= _MIN_GENES_FOR_SINGLE
-        residuals = np.empty(block.shape, np.float32 if is_single else np.float64)
+        residuals = np.empty(block.shape, dtype)
         for rows, _, tile in weights.tiles(block, design):
             residuals[rows] = tile
-        return Dense(residuals, design.pair_matrix().astype(residuals.dtype))
+        return Dense(residuals, design.pair_matrix().astype(dtype))
     # The weighted counts lack the factor of depth, so it leaves the weighted means and the diagonal too.
     basis, loadings = weighted_means
     depth = design.depth[:, None]

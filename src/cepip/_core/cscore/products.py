@@ -1,5 +1,6 @@
 """Products Vᵀ diag(f) V of cells × genes matrices V, a panel of genes at a time and for several f at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,28 @@ def make_panels(n_genes: int, goi: Ints | None) -> list[GenePanel]:
     return [GenePanel(0, goi[part]) for part in spans(len(goi), PANEL_GENES)]
 
 
+def join_panels(pieces: Sequence[Floats], order: Ints) -> Floats:
+    """Return the symmetric matrix of which these are the lower triangle's panels. `order` gives their genes' places."""
+    matrix, rank = np.empty((len(order),) * 2), np.argsort(order).astype(np.uint32)
+    rows = np.empty((pieces[0].shape[1], len(order)))  # one panel's, which are few enough to stay in the cache
+    for position, piece in enumerate(pieces):
+        first, width = len(order) - len(piece), piece.shape[1]
+        for earlier in pieces[:position]:
+            rows[:width, -len(earlier) :][:, : earlier.shape[1]] = earlier[-len(piece) :][:width]
+        rows[:width, first:] = piece.T
+        np.copyto(rows[:width, first : first + width], piece[:width], where=np.tri(width, dtype=bool))
+        _place_rows(rows, order[first : first + width], rank, matrix)
+    return matrix
+
+
+@kernel
+def _place_rows(rows: Floats, places: Ints, columns: Ints, matrix: Floats) -> None:
+    for j in range(len(places)):
+        row, out = rows[j], matrix[places[j]]
+        for k in range(len(columns)):
+            out[k] = row[columns[k]]
+
+
 @dataclass(frozen=True)
 class Dense:
     """V = `values`, with an f in each column of `factors`."""
@@ -40,6 +63,20 @@ class Dense:
         right = self.factors[:, :, None] * self.values[:, None, panel.genes]
         product = self.values[:, panel.first :].T @ right.reshape(len(right), -1)
         return product.reshape(-1, *right.shape[1:]).swapaxes(0, 1)
+
+
+class Single:
+    """V = `values`, multiplied in single precision, and scaled meanwhile so that nothing overflows."""
+
+    def __init__(self, values: Floats, factors: Floats) -> None:
+        largest = np.maximum(values.max(axis=0), -values.min(axis=0))
+        self._scale = np.where(largest > 0, largest, 1)
+        scaled = np.multiply(values, 1 / self._scale, out=np.empty(values.shape, np.float32))
+        self._scaled = Dense(scaled, factors.astype(np.float32))
+
+    def product(self, panel: GenePanel) -> Floats:
+        """Return the panel of the product for each f."""
+        return self._scaled.product(panel) * np.outer(self._scale[panel.first :], self._scale[panel.genes])
 
 
 class LowRank:
@@ -81,7 +118,9 @@ class SparsePlusLowRank:
 
 @kernel
 def _first_columns(starts: Ints, cells: Ints, values: Floats, n_cells: int, n_genes: int) -> Floats:
-    dense = np.zeros((n_cells, n_genes))
+    spare = np.zeros(n_cells * n_genes + 8)
+    start = 8 - np.int64(spare.ctypes.data) // 8 % 8  # rows that begin on a cache line are read a quarter faster
+    dense = spare[start : start + n_cells * n_genes].reshape(n_cells, n_genes)
     for gene in range(n_genes):
         for entry in range(starts[gene], starts[gene + 1]):
             dense[cells[entry], gene] = values[entry]
