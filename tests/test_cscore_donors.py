@@ -205,6 +205,18 @@ def test_single_precision_moves_only_the_last_digits(n_covariates, monkeypatch):
     assert_allclose(found[0].test_stat, found[1].test_stat, atol=1e-5)
 
 
+def test_nearly_collinear_covariates_keep_their_precision(monkeypatch):
+    monkeypatch.setattr(pairs, "_MIN_GENES_TO_COMPRESS", 0)
+    monkeypatch.setattr(pairs, "_MIN_GENES_FOR_SINGLE", 0)
+    x, depth, unit = simulate([200] * 6, 12, rate=1.0)
+    apart = np.random.default_rng(0).normal(size=(len(x), 2))
+    first, second = (
+        cscore(Blocks(csr_array(x)), depth, covariates, CscoreSettings(), levels=unit).est
+        for covariates in (apart, apart @ [[1, 1], [0, 1e-4]])
+    )
+    assert_allclose(first, second, atol=1e-6)
+
+
 @pytest.mark.parametrize("batch", [False, True])
 @pytest.mark.parametrize("sizes", [[4] * 2000, [20, 1500, 300, 700, 60, 900]])
 def test_differences_between_donors_are_no_coexpression(sizes, batch):

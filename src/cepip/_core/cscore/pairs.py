@@ -27,6 +27,7 @@ _MAX_RANK_SHARE = 0.3
 _MAX_DENSITY = 0.3
 # The means of levels make E dense. From here on its product is most of the work, and single precision halves that.
 _MIN_GENES_FOR_SINGLE = 400
+_MAX_CONDITION_FOR_SINGLE = 10  # nearly collinear covariates magnify the rounding
 
 _Terms = tuple[Dense | LowRank, Dense | SparsePlusLowRank]
 
@@ -59,7 +60,9 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
 
 def is_single_precision(design: Design, n_genes: int) -> bool:
     """Tell whether all pairs of this many genes are multiplied in single precision."""
-    return design.levels is not None and n_genes >= _MIN_GENES_FOR_SINGLE
+    if design.levels is None or n_genes < _MIN_GENES_FOR_SINGLE:
+        return False
+    return not design.adjusts("covar") or bool(np.linalg.cond(design.covariates) < _MAX_CONDITION_FOR_SINGLE)
 
 
 def _factors(design: Design) -> tuple[Floats, Floats]:
