@@ -319,3 +319,10 @@ def test_a_comparison_of_format_1_is_tabled_drawn_and_described():
     ax = cepip.pl.diff_cscore(old, key=key, ax=Figure().subplots())
     assert f"of {n_tested} pairs differ at FDR 0.05, by permutation" in " ".join(text.get_text() for text in ax.texts)
     assert f"Of {n_tested} pairs" in passages(Part(Stored(old, key, "diff_cscore"), "all"))["diff_cscore"].findings[0]
+
+
+def test_genes_that_share_only_donors_of_one_cell_have_no_evidence():
+    x, depth, unit = simulate([100, 100] + [1] * 40)
+    x[unit == 0, 2] = x[unit == 1, 3] = 0
+    result = cscore(Blocks(csr_array(x)), depth, np.empty((len(x), 0)), CscoreSettings(), levels=unit)
+    assert result.test_stat[2, 3] == 0

@@ -21,6 +21,7 @@ MAX_DEPTH_STRATA = 32
 _CELLS_PER_STRATUM = 20
 _STRATA_PER_CLASS = 2
 _MIN_VARIANCE_SHARE = 0.5
+_ROUNDING = 1e-12  # a smaller share of the nominal variance is 0, and has no skewness
 _TILE_ENTRIES = 2**13
 
 
@@ -162,7 +163,7 @@ def _standardise(
         for k in range(len(columns)):
             # Genes with a handful of counts may share no stratum, which would leave next to no variance.
             floored = np.maximum(spread[j, k], _MIN_VARIANCE_SHARE * nominal[j, k] * (rows[j] * columns[k]))
-            varies = (floored > 0) & (variance[j, k] > 0)
+            varies = (floored > 0) & (variance[j, k] * nominal[j, k] > _ROUNDING)
             score, skew = deviation[j, k] / np.sqrt(floored), third[j, k] / (variance[j, k] * np.sqrt(variance[j, k]))
             z[j, k], skewness[j, k] = score if varies else 0.0, skew if varies else 0.0
             excess = z[j, k] * skewness[j, k]
