@@ -56,10 +56,6 @@ class Part:
         rows = self.table("status")
         return {step: why for step, why in zip(rows["step"], rows["status"], strict=True) if why != OK.message}
 
-    def has_finished(self, step: str) -> bool:
-        """Whether a step has run, and has not stopped."""
-        return step in self.stored.steps and step not in self.stops
-
     def table(self, name: str, *columns: str) -> pd.DataFrame:
         """Return the subset's rows of a table. If none is stored, it is empty, with these columns."""
         return self.stored.table(name, self.subset, columns)
