@@ -1,5 +1,6 @@
 """CS-CORE through AnnData."""
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,3 +112,16 @@ def test_partners_made_by_depth_are_not_confirmed(effect):
     confirmed = cepip.get.screen(adata).set_index("partner")["cscore_confirmed"]
     assert len(confirmed) >= 8
     assert sorted(confirmed.index[confirmed.astype(bool)]) == PARTNERS * effect
+
+
+def test_partners_made_by_donors_are_not_confirmed():
+    rng, donor = np.random.default_rng(0), np.repeat(np.arange(12), 100)
+    rates = np.full((donor.size, 30), 20.0)
+    rates[:, :4] *= rng.lognormal(0, 0.7, 12)[donor, None]
+    counts = rng.poisson(rates * rng.gamma(20, 0.05, rates.shape))
+    adata = ad.AnnData(np.log1p(counts), layers={"counts": counts})
+    adata.obs = adata.obs.assign(donor=donor, total_counts=1000.0)
+    for donor_key in (None, "donor"):
+        cepip.tl.screen(adata, "0", donor_key=donor_key)
+        cepip.tl.check_partners(adata, **COUNTS)
+        assert cepip.get.screen(adata)["cscore_confirmed"].tolist() == [donor_key is None] * 3

@@ -40,7 +40,8 @@ def run_check(
         est, pval = np.full((2, len(pairs)), np.nan)
         warnings: tuple[Warning, ...] = ()
         if (are_genes := gois != IN_OBS).any():
-            counts = source.read(population.cells[population.subsets[subset]])
+            at = population.subsets[subset]
+            counts = source.read(population.cells[at], population.donors_at(at))
             est[are_genes], pval[are_genes] = _estimate(counts, gois[are_genes], partners[are_genes])
             warnings = counts.warnings
         adjusted, signs = adjust_fdr(pval), np.where(pairs["direction"] == "positive", 1, -1)

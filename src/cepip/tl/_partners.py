@@ -143,7 +143,7 @@ def check_partners(
 ) -> AnnData | None:
     """Check a screen's partners with CS-CORE, which sequencing depth does not inflate. Needs :func:`screen`.
 
-    Expects raw counts, and uses all cells of the screen's population.
+    Expects raw counts, and uses all cells of the screen's population, within its donors if it had any.
 
     Returns
     -------
