@@ -440,3 +440,10 @@ def test_real_data_mitochondrial_relation_replicates_in_another_study():
         tl.cepip(own, "MT-CO3", donor_key="donor")
         tl.project(adata, own, mask_obs=adata.obs["cell_type"] == "Microglia", scale="rank")
     assert get.summary(adata)["replicates"][0]
+
+
+def test_each_level_of_a_projection_gives_its_partners():
+    own = analyse(None, groupby="half", n_partners=4)
+    new = tl.project(cohort(1), own, copy=True)
+    for level in (0, 1):
+        assert get.partners(new, "g0", subset=level) == get.table(own, "partners", subset=level)["partner"].tolist()

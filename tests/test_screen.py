@@ -137,3 +137,9 @@ def test_partners_whose_names_repeat_can_be_used(toy):
 def test_the_rank_rule_alone_does_not_advise_lower_thresholds(toy):
     with refused(toy, r"nearest genes are:\n  \S+: rs 0\.\d+, tau 0\.\d+(?s:.*)Chance alone.*Leave out `rs` and `tau`"):
         cepip.tl.cepip(toy, "HK1", rs=0.6)
+
+
+@pytest.mark.parametrize("partners", [None, PARTNERS])
+def test_a_falling_analysis_gives_the_partners_that_it_used(toy, partners):
+    cepip.tl.fit(toy, "NEG1", partners, donor_key="donor", direction="negative")
+    assert set(cepip.get.partners(toy, "NEG1", key="cepip")) == set(cepip.get.table(toy, "partners")["partner"])

@@ -5,7 +5,7 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
-from .._core.errors import MissingError, check_choice, listing
+from .._core.errors import MissingError, listing
 from .._docs import ALL_SUBSETS, SCREEN_KEY, documented
 from .._read.frames import did_you_mean
 from .._store.programs import partners_in_programs
@@ -75,13 +75,13 @@ def ranking(
     goi="A GOI that was screened, that `tl.cepip` analysed, or that is in a program.",
     key='By default `"cepip_screen"` or, if that lacks the GOI, `"cepip"`. Pass `"cepip"` for the partners\n'
     'that the analysis used, and `"cepip_programs"` for the rest of a program.',
-    direction='`"positive"`, `"negative"` or `"both"`.',
+    direction='`"positive"`, `"negative"` or `"both"`. By default positive or, of an analysis, its own direction.',
 )
 def partners(
     adata: AnnData,
     goi: str,
     *,
-    direction: Literal["positive", "negative", "both"] = "positive",
+    direction: Literal["positive", "negative", "both"] | None = None,
     key: str | None = None,
     subset: object | None = None,
 ) -> list[str]:
@@ -98,7 +98,6 @@ def partners(
     >>> cepip.tl.screen(adata)
     >>> cepip.tl.cepip(adata, "GOI", cepip.get.partners(adata, "GOI"), donor_key="donor")
     """
-    check_choice("direction", direction, ("positive", "negative", "both"))
     if is_result(adata.uns.get(key or ""), "programs"):
         programs = Stored(adata, key or "", "programs")
         hubs, of_gene = partners_in_programs(programs, programs.pick(subset))
@@ -110,8 +109,10 @@ def partners(
         raise MissingError(
             f"{goi!r} was not screened.{did_you_mean(str(goi), stored.gois)} Run `cepip.tl.screen` for it."
         )
+    direction = direction or (stored.params["direction"] if stored.kind == "fit" else "positive")
     if stored.kind == "fit" and stored.params["screen"] is None:
-        return list(stored.params["partners"]) if direction in {stored.params["direction"], "both"} else []
+        used = stored.params["partners"] or stored.table("partners", stored.pick(subset), ["partner"])["partner"]
+        return list(used) if direction in {stored.params["direction"], "both"} else []
     subset = stored.pick(subset)
     if stored.table("ranking", subset).empty:
         raise MissingError(f"The subset {subset!r} was not screened: {stored.status(stored.kind, subset)}")
