@@ -386,3 +386,12 @@ def test_a_stray_level_is_not_the_reference(toy):
     with pytest.warns(cepip.CepipWarning, match="1 of 2 comparisons"):
         cepip.tl.compare(toy, "sex")
     assert "?" not in set(cepip.get.compare(toy)["reference"])
+
+
+def test_integer_codes_are_categories_as_they_are_in_the_fit(analysed):
+    sites, found = analysed.obs["donor"].cat.codes % 3, []
+    for kind in (int, "category", float):
+        analysed.obs["site"] = sites.astype(kind)
+        found.append(compared(analysed, "diagnosis", covariates="site")["estimate"])
+    assert found[0].equals(found[1])
+    assert not np.allclose(found[0], found[2])

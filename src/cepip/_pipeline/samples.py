@@ -11,7 +11,7 @@ from .._core.compare.design import MIN_DONORS, Design
 from .._core.compare.traits import sample_means
 from .._core.errors import AnalysisError, InputError, arg
 from .._read.frames import as_floats, identities, is_numeric, levels_of, texts
-from .._read.population import expand_covariates
+from .._read.population import are_codes, expand_covariates
 
 _MAX_LEVELS = 50
 _MAX_VALUES_IN_DONOR = 20
@@ -47,12 +47,16 @@ def sort_into_samples(
         numbers = as_floats(values)
     else:
         numbers, levels = _code_levels(values, name, reference)
+    columns = {
+        other: column.iloc[first].astype("category") if are_codes(column) else column.iloc[first]
+        for other, column in covariates.items()
+    }
     design = Design(
         variable=name,
         values=numbers,
         levels=levels,
         donors=donors[first],
-        covariates=expand_covariates({other: column.iloc[first] for other, column in covariates.items()}, first.size),
+        covariates=expand_covariates(columns, first.size),
         log_depth=None if log_depth is None else sample_means(log_depth[cells], sample).value,
     )
     return Samples(cells, sample, design)

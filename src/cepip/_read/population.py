@@ -149,7 +149,7 @@ def read_covariates(
     columns = {}
     for name in names:
         values = column(adata.obs, name, "covariates")
-        is_coded = is_numeric(values) and (_are_codes(values) if numbers is None else name not in numbers)
+        is_coded = is_numeric(values) and (are_codes(values) if numbers is None else name not in numbers)
         columns[name] = values.iloc[cells].astype("category") if is_coded else values.iloc[cells]
     covariates = expand_covariates(columns, cells.size)
     for at in np.unique(covariates.matrix.indices[~np.isfinite(covariates.matrix.data)]):
@@ -162,14 +162,14 @@ def read_factors(adata: AnnData, names: Sequence[str], cells: Ints, more_than: i
     factors = {}
     for name in names:
         values = column(adata.obs, name, "covariates")
-        if not is_numeric(values) or _are_codes(values):
+        if not is_numeric(values) or are_codes(values):
             codes, levels = read_labels(adata, name, cells, "covariates")
             if more_than < len(levels) <= max(_MAX_LEVELS, cells.size / 10):  # beyond, numbers as text, or ids
                 factors[name] = codes
     return factors
 
 
-def _are_codes(values: pd.Series) -> bool:
+def are_codes(values: pd.Series) -> bool:
     """Whether integers count a few levels from 0 or 1. Categories fit a quantity too; no line fits codes."""
     if (
         values.dtype.kind not in "iu"
