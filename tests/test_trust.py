@@ -207,3 +207,12 @@ def test_a_scan_of_a_list_needs_no_screen(toy):
     cepip.tl.scan(toy, ["HK1", "GOI"], cmrf=False)
     assert cepip.get.scan(toy)["n_cells"][1] == toy.n_obs
     assert cepip.get.scan(toy)["status"].tolist() == ["too few positive partners pass the screen", "ok"]
+
+
+def test_a_tiny_eighth_donor_does_not_stop_the_bend(toy):
+    donor = toy.obs["donor"].cat.codes.to_numpy()
+    chosen = (donor < 7) | (np.cumsum(donor == 7) == 1) & (donor == 7)
+    with quietly():
+        cepip.tl.fit(toy, "GOI", PARTNERS, donor_key="donor", mask_obs=chosen)
+        cepip.tl.bend(toy)
+    assert cepip.get.summary(toy)["bend_unit"][0] == "cell"

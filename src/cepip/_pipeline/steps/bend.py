@@ -12,6 +12,8 @@ from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .fit import FitStep
 
+_MIN_CELLS = 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class Bend(Result):
@@ -54,10 +56,11 @@ class BendStep(Step):
 
     def __call__(self, run: Run, n_threads: int) -> Bend:
         x, y, donors, rng = run.cells.x, run.y, run.donors, np.random.default_rng(self.seed)
-        by_donor = donors.count >= self.min_donors
+        n_large = np.count_nonzero(np.bincount(donors.codes) >= _MIN_CELLS) if donors.count else 0
+        by_donor = n_large >= self.min_donors
         units = donors.codes if by_donor else split_into_blocks(donors, rng)
         n_units = int(units.max()) + 1
-        if np.count_nonzero(np.bincount(units) >= 3) < self.min_donors:
+        if np.count_nonzero(np.bincount(units) >= _MIN_CELLS) < self.min_donors:
             raise AnalysisError(f"{x.size} cells in {n_units} groups are too few to test for a bend. Use more cells.")
         p = curvature_p(x, y, units, self.n_resamples, rng)
         fit = fit_two_segments(x, y, units, donors.weights, self.n_resamples, rng)
@@ -69,7 +72,7 @@ class BendStep(Step):
                 f"the slope changes (p = {p:.2g}), from {fit.slope_below:.2f} to {fit.slope_above:.2f} "
                 f"near x = {fit.x:.2f} ({low:.2f} to {high:.2f})"
             )
-        few = f"With only {donors.count} donors, the bend is judged by their cells, and holds for them alone."
+        few = f"With only {n_large} donors that are large enough, the bend is judged by cells, and holds only here."
         return Bend(
             bend_pval=p,
             bend_x=fit.x,
