@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from .. import tl
 from .._core.errors import AnalysisError, InputError, listing
-from .._pipeline.project import open_reference
 from .._read.frames import did_you_mean, identities
+from .._read.reference import open_reference
 from .._report.census import Census
 from .._store.stored import Stored, open_result, result_keys
 from .messages import about

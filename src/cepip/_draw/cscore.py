@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .. import get
 from .._core.arrays import Floats, Ints
 from .._core.errors import OK, AnalysisError, MissingError, listing
-from .._store.matrices import gene_matrix
+from .._store.matrices import gene_matrix, pair_table
 from .callouts import label_points
 from .canvas import colorbar, describe
 from .cells import Cells
@@ -24,7 +23,7 @@ _TOP_OF_GOI = 40
 
 def _estimates(view: View, genes: list[str] | None) -> pd.DataFrame:
     view.need("cscore")
-    est = get.cscore(view.stored.adata, key=view.stored.key, subset=view.subset)
+    est = gene_matrix(view.stored, "est", view.subset)
     if genes is not None:
         if unknown := [gene for gene in genes if gene not in est.columns]:
             raise MissingError(
@@ -95,7 +94,7 @@ def _clustered(values: Floats, *, is_square: bool) -> Ints:
 def _pairs(view: View, genes: list[str] | None) -> pd.Series:
     """Return the estimates by pair of names, in either order."""
     shown = _estimates(view, genes)
-    pairs = get.cscore_pairs(view.stored.adata, key=view.stored.key, subset=view.subset).dropna(subset="est")
+    pairs = pair_table(view.stored, view.subset).dropna(subset="est")
     pairs = pairs[pairs["gene_1"].isin(shown.index) & pairs["gene_2"].isin(shown.columns)]
     first, second = pairs["gene_1"], pairs["gene_2"]
     est = pairs["est"].set_axis(
@@ -126,7 +125,7 @@ def comparison_panel(genes: list[str] | None, other: View, ax: Axes, view: View)
 
 def difference_panel(fdr: float, n_labels: int, ax: Axes, view: View) -> None:
     """Draw each pair's co-expression in the second group against that in the first."""
-    every = get.cscore_pairs(view.stored.adata, key=view.stored.key)
+    every = pair_table(view.stored, None)
     pairs = every.dropna(subset="pval").sort_values("pval", kind="stable")
     if pairs.empty:
         raise AnalysisError("no pair of genes could be tested.")

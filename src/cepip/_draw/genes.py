@@ -106,7 +106,7 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
     note = f"{counted(partners.sum(), 'partner')} at an FDR of {fdr:g}, in {n_cells:,} cells"
     if (n_shown := np.sum(shown["kind"] == 0)) < partners.sum():
         note += f"; the best {n_shown} are shown"
-    describe(ax, view, f"Partners of {goi}", note, x="correlation within donors, at equal depth")
+    describe(ax, view, f"Partners of {goi}", note, x=view.adjusted_name)
 
 
 def volcano_panel(contrast: str, ax: Axes, view: View) -> None:

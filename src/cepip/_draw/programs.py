@@ -53,7 +53,7 @@ def heatmap_panel(ax: Axes, view: View) -> None:
     values = r.loc[genes["gene"], genes["gene"]].to_numpy()
     limit = float(np.nanquantile(np.abs(values), 0.99))
     image = ax.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest", aspect="auto")
-    colorbar(ax, image, "correlation within donors")
+    colorbar(ax, image, view.adjusted_name)
     sizes = genes.groupby("program", sort=False).size().reindex(table.index)
     starts, width = sizes.cumsum() - sizes - 0.5, 0.035 * len(genes)
     ax.barh(starts, width, sizes, left=-0.5 - 1.3 * width, align="edge", color=table["color"])

@@ -76,6 +76,11 @@ class View:
         return self.stored.is_projected
 
     @property
+    def adjusted_name(self) -> str:
+        """What the adjusted correlation is called on an axis."""
+        return f"correlation{' within donors,' * bool(self.params.get('donor_key'))} at equal depth"
+
+    @property
     def is_rescaled(self) -> bool:
         """Whether a projection mapped the cells' quantiles to the reference's."""
         return "x_observed" in self.stored.cell_values

@@ -45,9 +45,8 @@ class Programs(Result):
         if not self.n_programs:
             return f"Among {where}, no set rises together beyond chance."
         hubs = listing(self.programs["program"], 12)
-        return (
-            f"Among {where}, {self.n_programs:.0f} programs rise together beyond depth and donors. Their hubs: {hubs}."
-        )
+        beyond = "depth and donors" if self.n_donors else "depth"
+        return f"Among {where}, {self.n_programs:.0f} programs rise together beyond {beyond}. Their hubs: {hubs}."
 
 
 def correlation_table(program_genes: Table, correlate: Callable[[Ints], Floats]) -> Table:

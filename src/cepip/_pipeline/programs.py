@@ -10,7 +10,6 @@ from anndata import AnnData
 from .._core.arrays import Floats, Ints
 from .._core.blocks.levels import gather
 from .._core.blocks.matrix import Matrix, runs_of
-from .._core.blocks.scale import Scale
 from .._core.blocks.totals import gene_totals
 from .._core.errors import OK, AnalysisError, InputError, arg, check_number
 from .._core.memory import check_fits
@@ -21,7 +20,7 @@ from .._core.programs.heldout import halves, held_out_p
 from .._core.programs.network import correlate_all
 from .._read.depth import depth_of_logs
 from .._read.expression import Exclude, Expression
-from .._read.kind import check_kind, left_out_warnings
+from .._read.kind import check_kind, check_sample, left_out_warnings
 from .._read.population import Population, read_covariates
 from .._store.entry import Done
 from .._store.write import Target
@@ -73,7 +72,7 @@ def run_programs(
     """Search every subset and store the result. The number of passes over the matrix does not grow with the subsets."""
     n_genes = min(settings.n_genes, expression.names.size)
     check_fits(70 * n_genes**2, f"Correlating {n_genes:,} genes", f"Lower {arg('n_genes')}.")
-    check_kind(expression, Scale.of(expression.sample[0].data))
+    check_sample(expression)
     allowed, depth = expression.allowed(exclude), depth_of_logs(expression, population.cells, settings.depth_key)
     levels = _choose(expression, population, settings, allowed)
     held = _hold(expression, population, {name: level for name, level in levels.items() if _is_enough(level, settings)})

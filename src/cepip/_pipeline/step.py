@@ -129,7 +129,7 @@ class Step:
     follows: ClassVar[tuple[type["Step"], ...]] = ()
     """Steps that it reads if they have run, and whose runs therefore outdate it."""
     is_method: ClassVar[bool] = False
-    """Whether `tl.cepip` runs it."""
+    """Whether it is part of `tl.cepip`. Such a step decides the status, and labels the cells of a projection."""
     refits: ClassVar[bool] = False
     """Whether it fits the relation again, as the method's steps do. Those cannot follow `tl.project`."""
     getters: ClassVar[tuple[str, ...]] = ()

@@ -35,6 +35,11 @@ def check_kind(
     raise InputError(f"{message} {arg('check_values', False)} skips this check.")
 
 
+def check_sample(expression: Expression) -> None:
+    """Refuse anything but log values before the work, by the sample of cells alone."""
+    check_kind(expression, Scale.of(expression.sample[0].data))
+
+
 def check_finite(expression: Expression, lacking: Ints) -> None:
     """Refuse the genes at some positions, which were asked for and have values that are NaN or infinite."""
     if lacking.size:

@@ -82,7 +82,7 @@ _TERMS = [
     (
         "Adjusted correlation",
         r"\b[Aa]djusted correlation",
-        "The correlation of two genes within donors and at equal depth, from −1 to 1. Counting noise keeps it low.",
+        "The correlation of two genes at equal depth and within any donors, from −1 to 1. Counting noise keeps it low.",
     ),
     (
         "CS-CORE",

@@ -2,17 +2,14 @@
 
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._docs import ALL_SUBSETS, documented
-from .._store.matrices import gene_matrix
+from .._store.matrices import gene_matrix, pair_table
 from .._store.stored import Stored, open_result
 
 __all__ = ["cscore", "cscore_genes", "cscore_pairs", "diff_cscore"]
-
-_VALUES = ("est", "delta", "est_first", "est_second", "ci_low", "ci_high", "test_stat", "pval", "pval_adj", "clipped")
 
 
 @documented(value='`"est"`, `"test_stat"`, `"pval"`, `"pval_adj"`, or `"clipped"` for the estimates cut back to ±1.')
@@ -110,14 +107,4 @@ def cscore_pairs(adata: AnnData, *, key: str = "cscore", subset: object | None =
     >>> len(cepip.get.cscore_pairs(adata))
     3
     """
-    stored = open_result(adata, key, ("cscore", "diff_cscore"))
-    parts = []
-    for level in stored.subsets if subset is None else [stored.pick(subset)]:
-        matrices = {name: gene_matrix(stored, name, level) for name in _VALUES if name in stored.entry["matrices"]}
-        rows, columns = matrices["pval"].axes
-        # A column that is also a row counts only for the rows before it.
-        as_row = np.arange(columns.size) if stored.params.get("goi") is None else rows.get_indexer(columns)
-        first, second = np.nonzero((as_row < 0) | (as_row > np.arange(rows.size)[:, None]))
-        values = {name: matrix.to_numpy()[first, second] for name, matrix in matrices.items()}
-        parts.append(pd.DataFrame({"subset": level, "gene_1": rows[first], "gene_2": columns[second], **values}))
-    return pd.concat(parts, ignore_index=True)
+    return pair_table(open_result(adata, key, ("cscore", "diff_cscore")), subset)

@@ -47,7 +47,7 @@ def program_summary(adata: AnnData, *, key: str = "cepip_programs", subset: obje
     `subset`, `program`, `top_genes`, `size`; `mean_r`, the mean adjusted correlation of its genes; `pval_heldout`, of
     the program as half of the donors give it, tested in the others; `follows`, the column of `.obs` that its score
     follows most within donors and at equal depth, and `follows_share`, how much of that variance it explains. Under
-    2%, none is named. Projected programs have `replicates`, `replication_r` and `replication_pval`, and no
+    2%, none is named. Projected programs have `replicates`, `replication_r` and `replication_pval`, and a NaN
     `pval_heldout`.
 
     Examples

@@ -1,4 +1,4 @@
-"""Plots, drawn from stored values alone."""
+"""Plots, drawn from stored results and the annotations that they name."""
 
 from .._docs import public_functions
 from ._band import *

@@ -66,7 +66,7 @@ def deg(
 ) -> Axes | None:
     """Plot one contrast as a volcano, with rings around the GOI and its partners.
 
-    The ten top genes are named, at most three of them ringed.
+    The four clearest genes on each side are named, and three of the ringed ones.
 
     Returns
     -------

@@ -33,7 +33,7 @@ def programs(
     min_size: int = ProgramSettings.min_size,
     max_size: int = ProgramSettings.max_size,
     max_cells: int | None = ProgramSettings.max_cells,
-    covariates: str | Sequence[str] = (),
+    covariates: str | Sequence[str] | None = (),
     exclude: Exclude = None,
     depth_key: str | None = None,
     layer: str | None = None,

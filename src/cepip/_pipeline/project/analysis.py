@@ -10,7 +10,7 @@ from anndata import AnnData
 from ..._core.arrays import Floats, Ints
 from ..._core.blocks.levels import gather
 from ..._core.blocks.matrix import Matrix
-from ..._core.blocks.scale import COUNTS, Scale
+from ..._core.blocks.scale import COUNTS
 from ..._core.blocks.tapped import Tapped
 from ..._core.covariates import Covariates
 from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, arg, listing
@@ -18,7 +18,7 @@ from ..._core.ranks.among import Places, match_detected
 from ..._core.tables import Table
 from ..._read.expression import IN_OBS, Expression
 from ..._read.frames import identities
-from ..._read.kind import check_kind
+from ..._read.kind import check_sample
 from ..._read.population import Population, read_covariates
 from ..._store import checksum
 from ..._store.entry import Done
@@ -85,7 +85,7 @@ def project_analysis(
     for subset, match in matches.items():
         fits[subset] = measures.added_to(fits[subset], relation.goi, population.subsets[subset])
         if fits[subset].value_kind == COUNTS:  # which no choice of scale would mend
-            check_kind(expression, Scale.of(expression.sample[0].data))
+            check_sample(expression)
         if step.scale != "rank" and expression.check_values:
             check_same_units(fits[subset], match.run[Fit])
         if step.scale is None:

@@ -10,7 +10,6 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._core.arrays import Floats, Ints
-from ..._core.blocks.scale import Scale
 from ..._core.blocks.tapped import Tapped
 from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, Status, arg, listing
 from ..._core.partners.adjusted import Adjusted, Nuisance
@@ -18,7 +17,7 @@ from ..._core.tables import Table, stack
 from ..._core.trust.replication import check_enough, mean_correlations, program_evidence, without_own_slopes
 from ..._read.depth import depth_of_logs
 from ..._read.expression import Expression
-from ..._read.kind import check_kind
+from ..._read.kind import check_kind, check_sample
 from ..._read.population import Population, read_covariates
 from ..._store.entry import Done
 from ..._store.write import Target
@@ -43,7 +42,7 @@ def project_programs(
 ) -> AnnData | None:
     """Project every subset, and store the result as programs of these cells."""
     adata, stored = target.adata, reference.stored
-    check_kind(expression, Scale.of(expression.sample[0].data))
+    check_sample(expression)
     names = reference.names_in(expression, stored.gois, gene_symbols)
     levels: dict[str, str] = {}
 

@@ -52,8 +52,10 @@ class Comparisons(Result):
         rows = pd.DataFrame(self.compare).dropna(subset="pval").sort_values("pval", kind="stable")
         if rows.empty:
             return f"Nothing could be compared: {self.compare['status'][0]}"
+        owners = {"level": "the composite"}  # which is negated for a falling relation
         found = [
-            f"{row.get('program', goi)}'s {row['trait']} {row['estimate']:+.3g}{' points' * (row['trait'] == 'share')} "
+            f"{row.get('program', owners.get(row['trait'], goi))}'s {row['trait']} "
+            f"{row['estimate']:+.3g}{' points' * (row['trait'] == 'share')} "
             + (f"in {row['level']} against {row['reference']}" if row["level"] else f"per unit of {row['variable']}")
             + f" (FDR {row['pval_adj']:.2g})"
             for row in rows[rows["pval_adj"] < 0.05].to_dict("records")

@@ -61,7 +61,7 @@ class Controls(Result):
             )
         if not np.isnan(self.controls_choice_pval or np.nan):
             said.append(
-                f"Within donors and at equal depth, the partners change by {self.controls_effect:.2f} for each "
+                f"At equal depth and within any donors, the partners change by {self.controls_effect:.2f} for each "
                 f"standard deviation of {goi}; the best genes of a shuffled {goi} do so by "
                 f"{self.controls_chance_effect:.2f} (p = {self.controls_choice_pval:.2g})."
             )

@@ -10,7 +10,6 @@ import pandas as pd
 
 from ..._core.arrays import Bools, Floats, Ints
 from ..._core.blocks.matrix import dense_batches
-from ..._core.blocks.scale import Scale
 from ..._core.blocks.totals import gene_totals
 from ..._core.deg import (
     CONTRASTS,
@@ -28,7 +27,7 @@ from ..._core.memory import check_fits
 from ..._core.tables import Table, stack
 from ..._read.depth import depth_of_logs
 from ..._read.expression import Expression
-from ..._read.kind import check_kind, left_out_warnings
+from ..._read.kind import check_kind, check_sample, left_out_warnings
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step, unstored
 from .band import BandStep
@@ -107,7 +106,7 @@ class DegStep(DegSettings, Step):
         weights = np.ones(self.expression.adata.n_obs)
         if self.test == "moderated" and rows:
             cells = np.sort(np.concatenate(rows))
-            check_kind(self.expression, Scale.of(self.expression.sample[0].data))
+            check_sample(self.expression)
             weights[cells] = np.maximum(depth_of_logs(self.expression, cells, self.depth_key), _LEAST_DEPTH)
         return weights
 
