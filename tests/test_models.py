@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cepip
 from cepip._core.cut import Cut
 from cepip._pipeline.step import STEPS
+from cepip._store.schema import DEFAULT_KEYS
 from cepip._store.stored import Stored
 
 from support import DATA, assert_same_table, quietly, refused, reloaded, shallow_cohort
@@ -68,6 +69,24 @@ def test_format_1_opens_whole_and_is_left_as_it_is(old):
     for stored in (copies, old.obsm["cepip"]):
         assert_same_table(cells[stored.columns], stored.loc[cells.index])
     assert "has not been checked against picking" in cepip.get.summary(old)["verdict"][0]
+
+
+def test_format_2_opens_whole_and_still_labels_cells(tmp_path):
+    adata = ad.read_h5ad(DATA / "format_2.h5ad")
+    results = {key: entry for key, entry in adata.uns.items() if "kind" in entry}
+    assert {entry["kind"] for entry in results.values()} == set(DEFAULT_KEYS)
+    for key, entry in results.items():
+        assert entry["format_version"] == 2
+        assert_same_table(cepip.get.summary(adata, key=key)[entry["summary"].columns], entry["summary"])
+        for name, table in entry["tables"].items():
+            assert_same_table(cepip.get.table(adata, name, key=key)[table.columns], table)
+    with quietly():
+        assert cepip.save(adata, tmp_path, key=["cepip", "projected"], figures=False).exists()
+        cepip.tl.project(adata, DATA / "format_2.h5ad", key_added="again")
+        cepip.tl.cmrf(adata, repeats=4)
+    assert (
+        adata.obs["again_group"].tolist() == adata.obs["projected_group"].tolist() == adata.obs["cepip_group"].tolist()
+    )
 
 
 def test_a_later_step_stores_format_1_as_format_2(old, tmp_path):

@@ -219,7 +219,8 @@ def _read_covariates(adata: AnnData, fit: Fit, cells: Ints) -> Covariates | None
             f"cells, leave them out with {arg('mask_obs')}, or analyse the reference again without {name!r} in "
             f"{arg('covariates')}."
         )
-    _check_ranges(model, covariates)
+    if "low" in model:  # not every result of format 2 has the ranges
+        _check_ranges(model, covariates)
     return covariates
 
 
