@@ -13,6 +13,7 @@ from scipy import sparse
 import cepip
 from cepip._core import memory
 from cepip._core.blocks import matrix
+from cepip._core.blocks.cutting import cut_block
 
 from support import assert_same_table, quietly, refused, reloaded
 
@@ -176,3 +177,12 @@ def test_what_cannot_fit_is_refused_at_once(monkeypatch):
     adata = ad.AnnData(sparse.csr_matrix((30, 30_000)))
     with refused(adata, r"30,000 × 30,000 genes needs \d+\.\d GB.*`goi`"):
         cepip.tl.cscore(adata, list(adata.var_names))
+
+
+@pytest.mark.parametrize("width", [1, 63, 64, 65, 300])
+def test_untidy_rows_are_sorted_as_scipy_does(width):
+    given = untidy(sparse.random(40, width, 0.3, "csr", random_state=0))
+    given.data[::2] *= -1  # so that some entries cancel
+    found, expected = cut_block(given, None, None), sparse.csr_array(given.toarray())
+    for part in ("data", "indices", "indptr"):
+        assert_array_equal(getattr(found, part), getattr(expected, part))

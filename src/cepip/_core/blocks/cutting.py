@@ -7,6 +7,7 @@ from scipy import sparse
 
 from ..arrays import Array, Ints
 from ..jit import kernel
+from .tidy import sorted_entries
 
 Sparse: TypeAlias = sparse.csr_array | sparse.csc_array
 
@@ -37,8 +38,9 @@ def cut_block(block: Any, rows: Ints | None, columns: Ints | None) -> Sparse:
     _select(block.data, block.indices, block.indptr, majors, places, wanted, data, indices, indptr)
     kept: Sparse = sparse.csr_array((data, indices, indptr), shape=(majors.size, minors.size))
     if not kept.has_canonical_format:
-        kept.sum_duplicates()
-        kept.eliminate_zeros()
+        kept = sparse.csr_array(sorted_entries(data, indices, indptr, minors.size), shape=kept.shape)
+        if kept.nnz < indptr[-1]:  # duplicates may cancel
+            kept.eliminate_zeros()
     return kept if by_cell else kept.T
 
 
