@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.experimental.backed import Dataset2D
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.errors import InputError, MissingError, arg, listing
@@ -17,12 +18,22 @@ _NA_OF_R = -(2**31)
 
 
 def in_memory(value: Any) -> Any:
-    """Load what `read_lazy` left on disk."""
+    """Load what `read_lazy` left on disk. Dictionaries and frames keep it, so that it is read only once."""
     if isinstance(value, dict):
-        return {key: in_memory(item) for key, item in value.items()}
+        value.update({key: loaded for key, item in value.items() if (loaded := in_memory(item)) is not item})
+        return value
+    if isinstance(value, Dataset2D):
+        return _loaded(value, list(value.ds.data_vars)).to_memory()
     if hasattr(value, "to_memory"):
         return value.to_memory()
     return value.compute() if hasattr(value, "to_delayed") else value
+
+
+def _loaded(frame: Dataset2D, names: list[Any]) -> Dataset2D:
+    """Have a lazy frame hold some of its columns in memory from now on."""
+    for name in names:
+        frame.ds.variables[name].load(scheduler="synchronous")  # the chunks are too small for threads
+    return frame
 
 
 def column(frame: Any, name: str, argument: str, where: str = ".obs") -> pd.Series:
@@ -32,7 +43,7 @@ def column(frame: Any, name: str, argument: str, where: str = ".obs") -> pd.Seri
     if name not in frame.columns:
         hint = did_you_mean(name, frame.columns) or f" Its columns are: {listing(frame.columns, 12) or 'none'}."
         raise MissingError(f"{arg(argument)}: there is no column {name!r} in `{where}`.{hint}")
-    values = frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
+    values = frame[name] if isinstance(frame, pd.DataFrame) else _loaded(frame, [name])[[name]].to_memory()[name]
     if isinstance(values, pd.DataFrame):
         raise InputError(
             f"{arg(argument)}: `{where}` has {values.shape[1]} columns named {name!r}. Rename all but one."

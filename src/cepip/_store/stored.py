@@ -206,10 +206,19 @@ class Stored:
         """Return the colour of each label."""
         return label_colors(self.adata, self.key, name)
 
+    def _in_obsm(self) -> Any:
+        """Load a lazy frame in its place, so that later calls find it in memory."""
+        adata = self.adata
+        frame = in_memory(held := adata.obsm.get(self.key))
+        is_loaded = frame is not held and isinstance(frame, pd.DataFrame)
+        if is_loaded and not adata.is_view and frame.index.equals(adata.obs_names):
+            adata.obsm[self.key] = frame
+        return frame
+
     @cached_property
     def per_cell(self) -> pd.DataFrame:
         """The record in `.obsm[key]`."""
-        frame = in_memory(self.adata.obsm.get(self.key))
+        frame = self._in_obsm()
         if isinstance(frame, pd.DataFrame):
             frame = pd.DataFrame({str(name).removesuffix("_"): values for name, values in frame.items()}, copy=False)
         if not isinstance(frame, pd.DataFrame) or "subset" not in frame:
@@ -219,7 +228,7 @@ class Stored:
     @property
     def scores(self) -> pd.DataFrame:
         """The programs' scores in `.obsm[key]`."""
-        if not isinstance(frame := in_memory(self.adata.obsm.get(self.key)), pd.DataFrame):
+        if not isinstance(frame := self._in_obsm(), pd.DataFrame):
             raise MissingError(f"`.obsm[{self.key!r}]` is gone. Run `cepip.tl.programs` again.")
         return frame
 
