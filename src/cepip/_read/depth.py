@@ -6,6 +6,7 @@ from anndata import AnnData
 from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.kind import least_positive
 from .._core.blocks.scale import COUNTS, SCALED
+from .._core.blocks.totals import without_values
 from .._core.errors import InputError, arg, listing
 from .expression import KNOWN_TOTALS, OF_ALL_FEATURES, Expression
 from .frames import as_floats, column, is_numeric, read_numeric
@@ -108,7 +109,10 @@ def are_empty(expression: Expression, cells: Ints, depth_key: str | None) -> Boo
     if (entries := entries_by_cell(expression.stored)) is not None and expression.is_rna.all():
         suspect &= entries[cells] == 0  # which spares a pass over the disk
     if suspect.any():
-        empty[suspect] = expression.cell_totals(cells[suspect]).detected == 0
+        matrix = expression.matrix.take_cells(cells[suspect]).take_genes(expression.is_rna)
+        # Whole rows are read anyway, and their totals are kept for the depth.
+        by_rows = matrix.is_by_cells
+        empty[suspect] = expression.cell_totals(cells[suspect]).detected == 0 if by_rows else without_values(matrix)
     return empty & ~empty.all()  # a matrix of zeros is only a placeholder
 
 

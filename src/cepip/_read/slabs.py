@@ -13,6 +13,9 @@ from .._core.blocks.cutting import computable
 from .._core.blocks.matrix import Matrix, Slab
 from .._core.errors import InputError
 
+_SKIPPED_ENTRIES = 2**14
+"""Reading through a shorter gap takes less time than a second read."""
+
 
 def open_matrix(stored: Any, n_threads: int = 1, slab_scale: int = 1) -> Matrix:
     """Wrap a matrix in memory, in HDF5 or zarr, or in Dask, without reading its values."""
@@ -36,6 +39,11 @@ def open_matrix(stored: Any, n_threads: int = 1, slab_scale: int = 1) -> Matrix:
     return Matrix(slabs, np.arange(stored.shape[0]), np.arange(stored.shape[1]), is_lazy, n_threads)
 
 
+def is_on_disk(stored: Any) -> bool:
+    """Whether reading a matrix takes more than looking at it. Dask's may also be computed."""
+    return not (isinstance(stored, np.ndarray) or hasattr(stored, "tocsr"))
+
+
 def _dask_slabs(stored: Any) -> list[Slab]:
     rows, columns = ([range(*ends) for ends in pairwise(np.cumsum([0, *sizes]))] for sizes in stored.chunks)
     chunks = stored.to_delayed()
@@ -52,7 +60,8 @@ def _compressed_slabs(stored: Any, data: Any, indices: Any, indptr: Ints, entrie
         along = range(run.start, run.stop)
         starts = indptr[run.start : run.stop + 1]
         load = partial(_load_compressed, data, indices, starts, len(across), by_cell, is_canonical)
-        slabs.append(Slab(along, across, load) if by_cell else Slab(across, along, load))
+        pick = partial(_load_genes, data, indices, starts, len(across)) if is_on_disk(stored) else None
+        slabs.append(Slab(along, across, load) if by_cell else Slab(across, along, load, pick))
     return slabs
 
 
@@ -68,6 +77,22 @@ def _load_compressed(
     if is_canonical:
         block.has_canonical_format = True
     return block
+
+
+def _load_genes(data: Any, indices: Any, indptr: Ints, n_cells: int, genes: Ints) -> core.Sparse:
+    starts, stops = indptr[genes], indptr[genes + 1]
+    firsts = np.append(0, 1 + np.flatnonzero(starts[1:] - stops[:-1] > _SKIPPED_ENTRIES)).tolist()
+
+    def picked(stored: Any) -> Array:
+        parts = []
+        for run in (slice(*ends) for ends in pairwise([*firsts, genes.size])):
+            first, last = int(starts[run][0]), int(stops[run][-1])
+            values = stored[first:last]
+            parts += [values[start:stop] for start, stop in zip(starts[run] - first, stops[run] - first, strict=True)]
+        return np.concatenate(parts)
+
+    edges = np.append(0, np.cumsum(stops - starts))
+    return _load_compressed(picked(data), picked(indices), edges, n_cells, False, False)
 
 
 def _load_dense(stored: Any, rows: slice) -> Array:

@@ -35,6 +35,8 @@ class Slab:
     genes: range
     source: Any
     """A function that loads it, or a Dask task."""
+    pick: Callable[[Ints], Sparse] | None = None
+    """A function that loads only some of its genes, where the storage makes that cheaper."""
 
 
 class Tile(NamedTuple):
@@ -86,7 +88,7 @@ class Matrix:
 
     def map(self, func: Callable[[Tile], R]) -> Iterator[R]:
         """Apply a function to every tile, in one pass, and yield the results in order."""
-        return self._pass(partial(_apply, func), self._cuts())
+        return self._pass(partial(_apply, func), [_picked(*job) for job in self._cuts()])
 
     def map_and_keep(self, func: Callable[[Tile], R], other: "Matrix", tiles: list[Tile]) -> Iterator[R]:
         """Do as `map` does, and in the same pass add another selection of these slabs to `tiles`."""
@@ -144,7 +146,7 @@ class Matrix:
 
     def map_parts(self, parts: Sequence[tuple[Callable[[Iterable[Tile]], R], "Matrix"]], label: str) -> Iterator[R]:
         """Apply each function to all the tiles of its own selection, one selection at a time."""
-        if not self.is_lazy:
+        if not self.is_lazy or active_client() is None:
             return progress((func(part.map(_same)) for func, part in parts), label, len(parts))
         from dask import delayed
 
@@ -179,6 +181,12 @@ def runs_of(sizes: Ints, budget: int, longest: int | None = None) -> list[slice]
 def _overlap(selected: Ints, span: range) -> tuple[Ints | None, slice]:
     start, stop = np.searchsorted(selected, [span.start, span.stop]).tolist()
     return (None if stop - start == len(span) else selected[start:stop] - span.start), slice(start, stop)
+
+
+def _picked(slab: Slab, cut: _Cut) -> tuple[Slab, _Cut]:
+    if slab.pick is None or cut.columns is None:
+        return slab, cut
+    return replace(slab, source=partial(slab.pick, cut.columns)), cut._replace(columns=None)
 
 
 def _same(value: R) -> R:

@@ -1,6 +1,6 @@
 """Sums over the cells of each label, for every gene, in one pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from ..arrays import Array, Bools, Floats, Ints
 from ..jit import kernel
+from ..parallel import cancelling
 from .matrix import Matrix, Tile, dense_batches
 from .scale import Scale
 
@@ -151,16 +152,38 @@ def _tile_cell_totals(tile: Tile) -> tuple[slice, Floats, Scale]:
     return tile.cells, totals, scale
 
 
+def without_values(matrix: Matrix) -> Bools:
+    """Mark the cells in which nothing is detected. Of a matrix stored by genes, a few slabs often rule out all."""
+    is_empty = np.ones(matrix.shape[0], bool)
+    with cancelling(matrix.map(_cells_with_values)) as found:
+        for cells in found:
+            is_empty[cells] = False
+            if not is_empty.any():
+                break
+    return is_empty
+
+
+def _cells_with_values(tile: Tile) -> Ints:
+    entries = tile.values.tocoo(copy=False)
+    return tile.cells.start + entries.row[np.isfinite(entries.data)]
+
+
 def set_means(matrix: Matrix, sets: list[Ints]) -> Iterator[Floats]:
     """Yield the sets' composites as sets × cells, as many at a time as one pass can hold."""
     for batch in dense_batches(np.full(len(sets), matrix.shape[0])):
-        genes, rows = np.unique(np.concatenate(sets[batch]), return_inverse=True)
-        sizes = np.array([members.size for members in sets[batch]])
-        shares = sparse.csr_array((np.repeat(1 / sizes, sizes), (rows, np.repeat(np.arange(sizes.size), sizes))))
-        means = np.zeros((sizes.size, matrix.shape[0]))
+        genes = np.unique(np.concatenate(sets[batch]))
+        shares = mean_weights(sets[batch], matrix.shape[1])[genes]
+        means = np.zeros((shares.shape[1], matrix.shape[0]))
         for cells, part in matrix.take_genes(genes).map(partial(_tile_means, shares)):
             means[:, cells] += part.T
         yield means
+
+
+def mean_weights(sets: Sequence[Ints], n_genes: int) -> sparse.csr_array:
+    """Return genes × sets: each gene's share in each set's mean."""
+    sizes = np.array([members.size for members in sets])
+    places = np.concatenate(sets), np.repeat(np.arange(sizes.size), sizes)
+    return sparse.csr_array((np.repeat(1 / sizes, sizes), places), (n_genes, sizes.size))
 
 
 def _tile_means(shares: sparse.csr_array, tile: Tile) -> tuple[slice, Floats]:
