@@ -9,6 +9,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Floats, Ints
+from .._core.blocks.levels import own_scores
+from .._core.blocks.totals import mean_weights
 from .._core.errors import InputError, MissingError, arg
 from .._core.parallel import thread_count
 from .._read.depth import log_depth_if_known
@@ -96,18 +98,25 @@ class Analysis:
 
     def check_same_values(self, expression: Expression, way_round: str) -> None:
         """Refuse a source whose GOI or partners are not, in every cell, what the fit read."""
-        by_partners: dict[tuple[str, ...], list[str]] = {}
-        for subset, run in self.runs.items():
-            if self.stored.rows[subset].size:
-                by_partners.setdefault(tuple(run[Fit].partners["partner"]), []).append(subset)
-        for partners, subsets in by_partners.items():  # subsets that share them share a pass
-            rows = np.concatenate([self.stored.rows[subset] for subset in subsets])
-            order, given = np.argsort(rows), [self._as_read(subset) for subset in subsets]
-            sets: dict[tuple[str, ...], list[Floats]] = {(self.relation.goi,): [cells.x for cells in given]}
-            sets[partners] = [self.relation.sign * cells.y for cells in given]
-            for genes, found in expression.means(list(sets), rows[order]).items():
-                if not np.allclose(found, np.concatenate(sets[genes])[order], rtol=1e-5, atol=1e-6):
-                    raise InputError(f"The values in {expression.slot} are not those that the fit read. {way_round}")
+        cells, sets = self.stored.positions(), []
+        expected = np.full((self.stored.adata.n_obs, 2), np.nan)
+        for level, (subset, run) in enumerate(self.runs.items()):
+            if not (rows := self.stored.rows[subset]).size:
+                continue
+            read = self._as_read(subset)
+            axes = ([self.relation.goi], read.x), (run[Fit].partners["partner"], self.relation.sign * read.y)
+            for axis, (names, values) in enumerate(axes):
+                if (genes := expression.genes_of(names)) is not None:
+                    sets.append((level, axis, genes))
+                    expected[rows, axis] = values
+        if sets:
+            levels, axes_of_sets, members = zip(*sets, strict=True)
+            matrix, shares = expression.matrix.take_cells(cells), mean_weights(members, expression.names.size)
+            found = own_scores(
+                matrix, self.stored.subset_codes[cells], shares, np.array(levels), np.array(axes_of_sets)
+            )
+            if not np.allclose(found, expected[cells, : found.shape[1]], rtol=1e-5, atol=1e-6, equal_nan=True):
+                raise InputError(f"The values in {expression.slot} are not those that the fit read. {way_round}")
 
     def _as_read(self, subset: str) -> Cells:
         if "x_observed" not in self.stored.cell_values:
@@ -148,6 +157,7 @@ def inherited_expression(
         check_values=stored.params["check_values"] if check_values is None else check_values,
         n_threads=n_threads,
         cells=stored.positions() if stored.kind == "fit" else None,
+        levels=list(stored.rows.values()) if stored.kind == "fit" else (),
     )
 
 

@@ -97,7 +97,7 @@ class Counts:
 
     def matrix(self, genes: Ints) -> Matrix:
         """Return the counts of some genes, given by rising position, ready for many passes."""
-        matrix = replace(self.expression, slab_scale=4).matrix.take_cells(self.cells).take_genes(genes)
+        matrix = self.expression.coarse_matrix.take_cells(self.cells).take_genes(genes)
         # Storage by genes is slow to read by cells, so more of it is worth holding.
         matrix = matrix.held(PANEL_ENTRIES if matrix.is_by_cells else free_bytes() / 48)
         if not self.is_checked:

@@ -137,6 +137,7 @@ def read_groups(
     population = read_population(
         expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key
     )
+    expression.levels = ()  # the groups are read together
     if not column(expression.adata.obs, groupby, "groupby").hasnans:
         return population
     chosen = read_population(replace(expression), mask_obs=mask_obs, groupby=None, depth_key=depth_key)

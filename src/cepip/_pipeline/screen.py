@@ -11,7 +11,7 @@ from anndata import AnnData
 from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import COUNTS, LOG, Scale
-from .._core.blocks.totals import Totals, gene_totals
+from .._core.blocks.totals import Totals, gene_totals, set_means
 from .._core.cscore import CscoreSettings
 from .._core.errors import AnalysisError, InputError, arg, check_choice, listing
 from .._core.partners.adjusted import Adjusted, Nuisance
@@ -184,5 +184,5 @@ def run_screen(target: Target, screener: Screener, method: Rule, rule: PartnerRu
 
 def values_checksum(expression: Expression, genes: Iterable[Iterable[str]]) -> Floats:
     """Return the checksum of the genes that a result names."""
-    names = tuple(sorted(set().union(*genes)))
-    return checksum.checksum(expression.means([names], np.arange(expression.adata.n_obs)).values())
+    positions = expression.genes_of(sorted(set().union(*genes)))
+    return checksum.checksum([] if positions is None else next(set_means(expression.matrix, [positions])))

@@ -13,12 +13,14 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.arrays import Bools, Floats, Ints
+from .._core.blocks.dealt import Dealer, Dealt
 from .._core.blocks.kind import SMOOTHED, Kind, expected_detected, judge_cells, sample_cells
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import LOG, Scale
-from .._core.blocks.totals import CellTotals, cell_totals, set_means
+from .._core.blocks.totals import CellTotals, cell_totals
 from .._core.errors import InputError, MissingError, arg, listing
 from .._core.memory import check_fits
+from .._core.parallel import active_client
 from .frames import (
     as_floats,
     as_mask,
@@ -32,7 +34,7 @@ from .frames import (
     read_numeric,
     texts,
 )
-from .slabs import open_matrix
+from .slabs import is_on_disk, open_matrix
 
 IN_OBS = -1
 """The position of a name that is an `.obs` column, not a gene."""
@@ -57,10 +59,10 @@ class Expression:
     gene_symbols: str | None = None
     check_values: bool = True
     n_threads: int = 1
-    slab_scale: int = 1
-    """Larger slabs suit work that has a high cost for each."""
     cells: Ints | None = None
     """Those that the kind of values is judged by; None for all."""
+    levels: Sequence[Ints] = ()
+    """Those cells by subset. A matrix on disk is then read once for all of the subsets."""
     _totals: tuple[Ints, CellTotals] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -118,12 +120,30 @@ class Expression:
         is_absent = self.adata.isbacked and "X" not in self.adata.file
         return None if is_absent else self.adata.X
 
-    @cached_property
+    @property
     def matrix(self) -> Matrix:
         """All cells and genes, not yet read."""
+        return self._dealt(self._opened)
+
+    @property
+    def coarse_matrix(self) -> Matrix:
+        """The same in larger slabs, which suit work that has a high cost for each."""
+        return self._dealt(self._opened if self._opened.is_lazy else open_matrix(self.stored, self.n_threads, 4))
+
+    def _dealt(self, matrix: Matrix) -> Matrix:
+        is_on_workers = matrix.is_lazy and active_client() is not None
+        is_reread = len(self.levels) > 1 and is_on_disk(self.stored) and not is_on_workers
+        return Dealt.of(matrix, self._dealer) if is_reread else matrix
+
+    @cached_property
+    def _dealer(self) -> Dealer:
+        return Dealer(self._opened, self.levels)
+
+    @cached_property
+    def _opened(self) -> Matrix:
         if self.stored is None:
             raise MissingError(f"`.X` is empty. Name the source with {arg('layer')} or {arg('use_raw', True)}.")
-        return open_matrix(self.stored, self.n_threads, self.slab_scale)
+        return open_matrix(self.stored, self.n_threads)
 
     @cached_property
     def is_rna(self) -> Bools:
@@ -181,6 +201,8 @@ class Expression:
     @cached_property
     def labels(self) -> pd.Index:
         """The names, with those that repeat numbered as `name#1`, so that stored partners can be found again."""
+        if self.names.is_unique:
+            return self.names
         repeated = self.names.duplicated(keep=False)
         names = self.names[repeated].to_series()
         labels = self.names.to_numpy(copy=True)
@@ -195,7 +217,8 @@ class Expression:
     def locate(self, names: Sequence[str], argument: str, *, allow_obs: bool = True) -> Ints:
         """Return each name's position among the genes, or `IN_OBS`."""
         positions = self.labels.get_indexer(pd.Index(names, dtype=object))
-        repeated, in_obs = set(self.names[self.names.duplicated()]), set(self.adata.obs.columns if allow_obs else ())
+        repeated = set() if self.names.is_unique else set(self.names[self.names.duplicated()])
+        in_obs = set(self.adata.obs.columns if allow_obs else ())
         for name, position in zip(names, positions, strict=True):
             if name in repeated:
                 raise InputError(
@@ -267,9 +290,7 @@ class Expression:
             )
         return values, scale
 
-    def means(self, sets: Sequence[tuple[str, ...]], cells: Ints) -> dict[tuple[str, ...], Floats]:
-        """Read the mean of each set in one pass, leaving out those that are not made of this source's genes."""
-        positions = {names: self.labels.get_indexer(pd.Index(names, dtype=object)) for names in sets}
-        known = {names: at for names, at in positions.items() if at.size and IN_OBS not in at}
-        batches = set_means(self.matrix.take_cells(cells), list(known.values()))
-        return dict(zip(known, (means for batch in batches for means in batch), strict=True))
+    def genes_of(self, names: Iterable[str]) -> Ints | None:
+        """Return the positions of a set's members, or None if it is not made of this source's genes."""
+        positions = self.labels.get_indexer(pd.Index(list(names), dtype=object))
+        return positions if positions.size and IN_OBS not in positions else None

@@ -82,7 +82,7 @@ def read_population(
     if donor_key is not None:
         donor_codes, donor_labels = read_labels(adata, donor_key, cells, "donor_key")
     mask_name = mask_obs if mask_obs is None or isinstance(mask_obs, str) else UNNAMED
-    expression.cells = cells
+    expression.cells, expression.levels = cells, [cells[at] for at in subsets.values()]
     return Population(cells, subsets, donor_codes, donor_labels, mask_name, groupby, donor_key, tuple(warnings))
 
 

@@ -168,7 +168,7 @@ def _cells_with_values(tile: Tile) -> Ints:
     return tile.cells.start + entries.row[np.isfinite(entries.data)]
 
 
-def set_means(matrix: Matrix, sets: list[Ints]) -> Iterator[Floats]:
+def set_means(matrix: Matrix, sets: Sequence[Ints]) -> Iterator[Floats]:
     """Yield the sets' composites as sets × cells, as many at a time as one pass can hold."""
     for batch in dense_batches(np.full(len(sets), matrix.shape[0])):
         genes = np.unique(np.concatenate(sets[batch]))

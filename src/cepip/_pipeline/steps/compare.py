@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..._core.arrays import Floats, Ints
+from ..._core.blocks.matrix import PANEL_ENTRIES, Matrix
 from ..._core.blocks.scale import COUNTS
 from ..._core.blocks.totals import gene_totals, set_means
 from ..._core.compare.model import Effect
@@ -149,7 +150,7 @@ class CompareStep(Step):
                 columns[name] = values.by_cell(name, argument, cells, donors)
                 check_of_samples(columns[name], donors, name, argument)
         references = references_of({name: columns[name] for name in self.variables}, self.reference)
-        counts, results, start = self._open_counts(stored, np.sort(cells)), {}, 0
+        counts, results, start = self._open_counts(stored, list(subsets.values())), {}, 0
         for name, subset in subsets.items():
             own = {name: column.iloc[start : start + subset.cells.size] for name, column in columns.items()}
             depth, start = None if log_depth is None else log_depth[subset.cells], start + subset.cells.size
@@ -170,7 +171,7 @@ class CompareStep(Step):
                 f"Remove it from {arg('variables')} and {arg('covariates')}."
             )
 
-    def _open_counts(self, stored: Stored, cells: Ints) -> "_Counts | None":
+    def _open_counts(self, stored: Stored, subsets: list[Subset]) -> "_Counts | None":
         if self.counts_layer is None:
             return None
         adata, params = stored.adata, stored.params
@@ -184,11 +185,16 @@ class CompareStep(Step):
             raise MissingError(f"There is no {arg('counts_layer', self.counts_layer)}. The layers are: {layers}.")
         layer = self.counts_layer if self.counts_layer in adata.layers else None
         check_values = params["check_values"] if self.check_values is None else self.check_values
-        expression = Expression(adata, layer, False, params["gene_symbols"], check_values, cells=cells)
+        levels = [subset.cells for subset in subsets]
+        cells = np.sort(np.concatenate(levels))
+        expression = Expression(adata, layer, False, params["gene_symbols"], check_values, cells=cells, levels=levels)
         depth = np.zeros(adata.n_obs)
         with _CountsLayer().in_use():
             depth[cells] = depth_of_counts(expression, cells, self.depth_key or params.get("depth_key"))
-        return _Counts(expression, depth)
+        names = [name for subset in subsets for state in subset.states for name in state.genes]
+        genes = np.setdiff1d(expression.locate(list(dict.fromkeys(names)), "counts_layer"), IN_OBS)
+        matrix = expression.matrix.take_cells(cells).take_genes(genes)
+        return _Counts(expression, depth, matrix.held(PANEL_ENTRIES) if matrix.is_by_cells else matrix, cells, genes)
 
     def _compare_subset(
         self,
@@ -255,6 +261,10 @@ class _Counts:
 
     expression: Expression
     depth: Floats
+    matrix: Matrix
+    """Of `cells` and `genes`: those of all the subsets, which so share a pass."""
+    cells: Ints
+    genes: Ints
 
     def pairs(self, subset: Subset) -> Iterator[Floats]:
         """Yield for each state cells × 2: the GOI's counts, and the sum of its partners'. States share passes."""
@@ -265,11 +275,14 @@ class _Counts:
                     f"Coupling is of genes, and {listing(np.array(state.genes)[genes == IN_OBS])} is a column of "
                     f"`.obs`. Pass no {arg('counts_layer')}."
                 )
-            sets += [genes[:1], genes[1:]]
-        matrix, genes = expression.matrix.take_cells(subset.cells), np.unique(np.concatenate(sets))
+            sets += np.split(np.searchsorted(self.genes, genes), [1])
+        matrix, genes = (
+            self.matrix.take_cells(np.searchsorted(self.cells, subset.cells)),
+            np.unique(np.concatenate(sets)),
+        )
         totals = gene_totals(matrix.take_genes(genes))
         with _CountsLayer().in_use():
-            check_finite(expression, genes[~totals.is_finite])
+            check_finite(expression, self.genes[genes[~totals.is_finite]])
             check_kind(expression, totals.scale, COUNTS)
         means = (mean for batch in set_means(matrix, sets) for mean in batch)
         sums = (mean * own.size for mean, own in zip(means, sets, strict=True))
