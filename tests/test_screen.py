@@ -120,7 +120,9 @@ def test_no_pair_gives_empty_tables_and_the_reason(toy):
 def test_cepip_stores_the_partners_that_it_found(analysed):
     assert sorted(analysed.uns["cepip"]["params"]["partners"]) == PARTNERS
     cepip.tl.check_partners(analysed, layer="counts", depth_key="total_counts")
-    assert cepip.get.screen(analysed)["cscore_confirmed"].all()
+    pairs = cepip.get.screen(analysed)
+    assert sorted(pairs["partner"][pairs["cscore_confirmed"]]) == PARTNERS
+    assert np.array_equal(np.sign(pairs["cscore_est"]), np.sign(pairs["rs"]))
     cepip.tl.screen(analysed, "NEG1")
     assert sorted(cepip.get.partners(analysed, "GOI")) == PARTNERS
 

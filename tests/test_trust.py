@@ -42,7 +42,8 @@ def test_covariates_that_cannot_be_used(toy):
             cepip.tl.fit(toy, "GOI", PARTNERS, covariates=covariates)
 
 
-def test_a_resample_is_the_method_on_the_drawn_donors(toy):
+def test_a_resample_is_the_method_on_the_drawn_donors(toy, monkeypatch):
+    monkeypatch.setattr("cepip._pipeline.steps.cmrf.SOLVED_FROM", 0)  # as in every resample
     options = {"donor_key": "donor", "covariates": "total_counts", "ip_k": 6, "ip_axis": "x", "repeats": 20}
     cepip.tl.cepip(toy, "GOI", PARTNERS, **options)
     cepip.tl.stability(toy, n_resamples=2, rng=5)
