@@ -198,7 +198,7 @@ def test_a_pile_shows_its_size(piled):
     whole, halves = cepip.pl.fit(piled, show=False), cepip.pl.fit(piled, color="odd", show=False)
     for ax in (whole, halves, cepip.pl.fit(piled, color="x", show=False)):
         assert [item.xy for item in ax.texts if item.get_text() == "300 cells"] == [(0, 0)]
-    assert "It is 0 in 50% of them" in text(whole)
+    assert "x is 0 in 50% of them" in text(whole)
     assert discs(halves) == pytest.approx([discs(whole)[0] / 2, discs(whole)[0]], rel=0.05)
     assert "300 cells" in text(cepip.pl.copula(piled, show=False))
 
@@ -314,6 +314,7 @@ def test_donors_and_genes(full):
     assert_allclose(cepip.pl.donor(full, show=False).containers[0].datavalues, np.sort(shares["pct_PostIP"]))
     assert points(cepip.pl.associate(full, show=False))["FDR < 0.05"][0].tolist() == [tested["beta_std"][0], 0]
     up = cepip.get.deg(full).query("contrast == 'NMPost_vs_NMPre' and significant and log2fc > 0")
+    up = up[~up["defines_state"]]
     volcano = points(cepip.pl.deg(full, "NMPost_vs_NMPre", show=False))
     assert_allclose(volcano["Up in “High, outside the Module”"][:, 0], up["log2fc"])
 

@@ -160,6 +160,6 @@ def test_results_of_format_1_still_open(tmp_path):
     assert cepip.get.cells(adata)["in_module"].sum() == summary["n_module"] > 100
     cepip.save(adata, tmp_path, dpi=30)
     drawn = {path.stem.split("_")[1] for path in tmp_path.glob("*.png")}
-    assert drawn == {name.split("_")[0] for name in cepip.pl.__all__} - {"programs", "compare", "states"}
+    assert drawn == {name.split("_")[0] for name in cepip.pl.__all__} - {"programs", "compare", "states", "project"}
     cepip.tl.validate(adata)
     assert cepip.get.summary(adata)["validate_de"][0] == pytest.approx(summary["validate_de"], abs=5e-5)
