@@ -150,6 +150,7 @@ class Dealt(Matrix):
         return cls(matrix.slabs, matrix.cells, matrix.genes, matrix.is_lazy, matrix.n_threads, dealer=dealer)
 
     def map(self, func: Callable[[Tile], R]) -> Iterator[R]:
+        """Use up one pass before starting another, which may discard what this one reads."""
         if 0 in self.shape or not self.dealer.prepare(self.cells, self.genes):
             return super().map(func)
 

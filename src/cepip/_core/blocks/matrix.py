@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Floats, Ints
+from ..blas import with_serial_blas
 from ..memory import free_bytes
 from ..parallel import active_client, compute_tasks, progress, share, thread_map
 from .cutting import Sparse, cut_block
@@ -193,6 +194,7 @@ def _same(value: R) -> R:
     return value
 
 
+@with_serial_blas  # on a Dask worker
 def _call(func: Callable[..., R], *arguments: Any) -> R:
     return func(*arguments)
 
