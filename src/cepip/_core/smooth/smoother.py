@@ -94,23 +94,22 @@ def fit_thin_plate(
     n_functions, n_covariates = 2 + sizes[-1], len(rotation)
 
     def fit_size(k: int) -> tuple[Floats, Ridge]:
-        columns = np.zeros((within.shape[0], k + n_covariates + 1))
+        columns = np.zeros((n_functions, k + n_covariates))
         columns[0, 0] = columns[1, 1] = 1
         columns[2 : 2 + k, 2:k] = basis.curved_columns(k)
-        columns[n_functions:, k:] = np.eye(n_covariates + 1)
-        penalised_by = np.full(columns.shape[1] - 1, FREE)
+        penalised_by = np.full(columns.shape[1], FREE)
         penalised_by[1] = SLOPE if model.shrink_slope else FREE
         penalised_by[2:k] = CURVATURE
-        products = columns.T @ within @ columns, columns.T @ between @ columns
         ridge = fit_ridge(
-            *products,
+            _combine_leading(within, columns[:, :k]),
+            _combine_leading(between, columns[:, :k]),
             penalised_by,
             n=x.size,
             n_donors=model.donor_terms(donors),
             gamma=model.gamma,
             n_diagonal=n_covariates,
         )
-        return scale * columns[:n_functions, :-1], ridge
+        return scale * columns, ridge
 
     fits = [fit_size(k) for k in sizes]
     rss = scale**2 * np.array([ridge.rss for _, ridge in fits])
@@ -133,6 +132,13 @@ def fit_thin_plate(
         covariate_effects=scale * rotation @ ridge.coefficients[sizes[best] :],
         search={"k": np.array(sizes), "prss": prss, "rss": rss},
     )
+
+
+def _combine_leading(products: Floats, combinations: Floats) -> Floats:
+    """Return the cross-products once the leading columns are replaced by some combinations of them."""
+    for _ in range(2):
+        products = np.concatenate([combinations.T @ products[: len(combinations)], products[len(combinations) :]]).T
+    return products
 
 
 def null_rss(y: Floats, donors: Donors, model: Model) -> float:
