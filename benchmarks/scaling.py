@@ -19,7 +19,7 @@ def run(adata, **options):
 
 run(atlas_like(5000))()
 adata = atlas_like(1_000_000, 1000)
-for label, options in (("without CMRF, one thread", {"cmrf": False}), ("two threads", {"n_jobs": 2})):
+for label, options in {"without CMRF": {"cmrf": False}, "one thread": {}, "two threads": {"n_jobs": 2}}.items():
     report(f"a million cells, 1,000 donors, {label}", "{:.1f} s, {:.2f} GB".format(*measure(run(adata, **options))))
 cepip.tl.class_tests(adata)
 plt.switch_backend("agg")
@@ -40,6 +40,12 @@ for n_cells, seeds in ((13_000, 5), (130_000, 5), (1_300_000, 2)):
     growth = f", {np.mean(times) / before:.1f}x the size before" if before else ""
     report(f"{n_cells:,} cells ({np.mean(removed):.0%} of candidates removed)", f"{np.mean(times):.2f} s{growth}")
     before = np.mean(times)
+
+for n_cells in (100_000, 300_000):
+    adata = atlas_like(n_cells)
+    usual = seconds(run(adata))
+    adata.obs["y"] = adata.obs["x"] ** 1.5 + np.random.default_rng(0).normal(0, 0.05, n_cells)
+    report(f"{n_cells:,} cells of a tight relation; of the usual one", f"{seconds(run(adata)):.2f} s; {usual:.2f} s")
 
 adata = atlas_like(100_000, 20)
 adata.obs["level"] = np.arange(adata.n_obs) % 100
