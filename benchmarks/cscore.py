@@ -20,8 +20,6 @@ from scipy import sparse
 
 import cepip
 
-R_TWO_COVARIATES = 820
-
 
 def simulate(n_cells, n_genes=2000):
     rng = np.random.default_rng(0)
@@ -75,8 +73,7 @@ def simulated():
     report("non-zero", f"{simulate(2000).X.nnz / 4e6:.1%}")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for label, (taken, peak) in zip(jobs, pool.imap(run, jobs.values()), strict=True):
-            ratio = f", {R_TWO_COVARIATES / taken:.0f}x R" if "two" in label and "GOI" not in label else ""
-            report(label, f"{taken:.2f} s, {peak:.2f} GB{ratio}")
+            report(label, f"{taken:.2f} s, {peak:.2f} GB")
 
 
 def real_cases():

@@ -11,8 +11,6 @@ from scipy.stats import rankdata
 
 import cepip
 
-R_SCREEN_ALL, R_SCREEN_ONE, R_DEG_DONOR = 43.3, 24.5, 8.0
-
 
 def against_illico(adata, repeats):
     """Time one contrast by cell, and illico's test of the same cells and genes, with their subsetting."""
@@ -50,15 +48,14 @@ def against_product(label, adata, repeats):
 logger.remove()
 sc.settings.n_jobs = 1
 adata = real("velmeshev")
-for label, goi, r in (("all GOIs", None, R_SCREEN_ALL), ("LSAMP", "LSAMP", R_SCREEN_ONE)):
-    time = seconds(lambda goi=goi: cepip.tl.screen(adata, goi, donor_key="donor"), 5)
-    report(f"velmeshev: screen of {label}", f"{time:.3f} s, {r / time:.0f}x R")
+time = seconds(lambda: cepip.tl.screen(adata, "LSAMP", donor_key="donor"), 5)
+report("velmeshev: screen of LSAMP", f"{time:.3f} s")
 against_product("velmeshev", adata, 3)
 time = seconds(lambda: cepip.tl.screen(adata, "MT-CO3", donor_key="donor", method="adjusted"), 5)
 report("velmeshev: adjusted screen of MT-CO3", f"{time:.3f} s")
 cepip.tl.cepip(adata, "LSAMP", donor_key="donor", expressed_only=True)
 time = seconds(lambda: cepip.tl.deg(adata), 5)
-report("velmeshev: four contrasts by donor", f"{time:.3f} s, {R_DEG_DONOR / time:.0f}x R")
+report("velmeshev: four contrasts by donor", f"{time:.3f} s")
 report("velmeshev: one contrast by cell", against_illico(adata, 9))
 
 for name in ("kang_paired", "onek1k"):
