@@ -20,6 +20,7 @@ from scipy.stats import linregress, pearsonr, t, ttest_ind
 import cepip
 from cepip._core.gate.crossval import strata_edges
 from cepip._draw import spots
+from cepip._draw.text import Ruler
 
 from support import PARTNERS, from_columns, quietly, refused, reloaded
 
@@ -428,3 +429,10 @@ def test_thinning_keeps_every_occupied_spot(full, monkeypatch):
     assert len(thinned) < len(everything) / 2
     spans = np.ptp(cepip.get.cells(full)[["x", "y"]].to_numpy(), axis=0)
     assert (np.abs(everything[:, None] - thinned) / spans).max(axis=2).min(axis=1).max() <= 1 / 20
+
+
+def test_ids_that_are_cut_short_stay_apart():
+    ruler = Ruler("small")
+    names = [ruler.shorten(f"ENSG00000{digits}", 60) for digits in ("218227", "230202")]
+    assert [name[-5:] for name in names] == ["…8227", "…0202"]
+    assert max(map(ruler.width, names)) <= 60

@@ -48,13 +48,14 @@ class Ruler:
         return LINE * self.size * len(text.splitlines())
 
     def shorten(self, text: str, room: float) -> str:
-        """Cut the end off a line that is too wide."""
+        """Cut the end off a line that is too wide. An id keeps its last digits, which tell it from others."""
         if self.width(text) <= room:
             return text
+        end = "…" + text[-4:] * (text[-4:].isdigit() and self.width(f"{text[:2]}…{text[-4:]}") <= room)
         text = text[: int(4 * room / self.size)]
-        while text and self.width(f"{text}…") > room:
+        while text and self.width(text + end) > room:
             text = text[:-1]
-        return f"{text.rstrip()}…"
+        return text.rstrip() + end
 
     def wrap(self, text: str, room: float, max_lines: int) -> str:
         """Break lines between words, but not within "p = 0.01"."""
