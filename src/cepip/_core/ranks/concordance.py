@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints
+from ..arrays import Array, Floats
 from ..jit import kernel
 from .order import Ranks
 
@@ -39,14 +39,6 @@ def spearman(x: Ranks, y: Ranks) -> float:
     middle = (x.level.size + 1) / 2
     a, b = x.average - middle, y.average - middle
     return float(np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b)))
-
-
-def correlations_with(x: Floats, targets: Floats, rows: Ints, untied: Floats) -> tuple[Floats, Floats]:
-    """Return a vector's products with some rows of `targets`, and Kendall's tau-b with them.
-
-    All are centred ranks, and so need no sort. `untied` is Σ t(n − t) over each target's ties.
-    """
-    return _correlations(x, targets, rows, untied)
 
 
 def net_concordant(x: Ranks, y: Ranks) -> Floats:
@@ -106,11 +98,13 @@ def _insert(tree: Array, seen: Array, level: int) -> None:
 
 
 @kernel
-def _correlations(x: Array, targets: Array, rows: Array, untied: Array) -> tuple[Array, Array]:
-    """Leave the lowest level of x, which is most of a sparse gene, out of the sweep.
+def correlations_with(x: Array, targets: Array, rows: Array, untied: Array) -> tuple[Array, Array]:
+    """Return a vector's products with some rows of `targets`, and Kendall's tau-b with them.
 
-    A cell's centred rank is its net count against all cells. Among the other cells those cancel, so their sum is the
-    net count against that level.
+    All are centred ranks, and so need no sort. `untied` is Σ t(n − t) over each target's ties.
+
+    The lowest level of x, which is most of a sparse gene, is left out of the sweep. A cell's centred rank is its net
+    count against all cells. Among the other cells those cancel, so their sum is the net count against that level.
     """
     n = x.size
     ends, order = np.zeros(n + 1, np.int64), np.empty(n, np.uint32)
