@@ -31,9 +31,10 @@ def sample_couplings(sums: Sums, condition: Ints) -> Measured:
     of its condition, which makes each value linear in the sample's sums, and unbiased however small it is.
     """
     value, noise = np.full((2, condition.size), np.nan)
+    overall = sums.total()
     for level in np.unique(condition):
         own = np.flatnonzero(condition == level)
-        pooled = _steadied(sums[own].total(), sums.total())
+        pooled = _steadied(sums[own].total(), overall)
         if np.isnan(r := pooled.correlation()[0, 1]):
             continue
         variances = np.diagonal(pooled.products / pooled.weights)
