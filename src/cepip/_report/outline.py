@@ -9,10 +9,9 @@ from .._pipeline.step import Section
 from .census import Census
 from .part import Part
 from .prose import passages
-from .text import SECTIONS, Caution, Passage, count, series
+from .text import MAX_NAMED, SECTIONS, Caution, Passage, count, series
 
 ANALYSED, FOUND, TRUST = "What was analysed", "What was found", "How far to trust it"
-_MAX_NAMED = 60
 
 
 @dataclass
@@ -160,7 +159,7 @@ class Outline:
                 size += " in which the gene of interest was detected" * bool(part.params["expressed_only"])
                 yield (
                     f"In {f'{chapter.name} ({size})' if chapter.name else size}, the gene of interest was {part.goi}, "
-                    f"with the partner{'s' * (len(partners) > 1)} {series(partners['partner'], _MAX_NAMED)}."
+                    f"with the partner{'s' * (len(partners) > 1)} {series(partners['partner'], MAX_NAMED)}."
                 )
 
 

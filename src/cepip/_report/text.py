@@ -29,6 +29,8 @@ FDR = 0.05
 """What counts as clear, where a step has no threshold of its own."""
 TOP = 10
 """The rows of a table of genes. The workbook has them all."""
+MAX_NAMED = 60
+"""The partners that a sentence lists."""
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,8 @@ from ..._store.programs import partners_in_programs
 from ..._store.stored import Stored, result_keys
 from ..methods import CEP_IP, adjusted_for, values_read
 from ..part import Part, records
-from ..text import TOP, Block, Passage, Table, count, first_of, number, p_value, sentence, series
+from ..text import MAX_NAMED, TOP, Block, Passage, Table, count, first_of, number, p_value, sentence, series
 from .screens import STRENGTHS, partner_rule
-
-_MAX_NAMED = 60
 
 
 def group_name(part: Part, group: str) -> str:
@@ -42,7 +40,7 @@ def fit(part: Part) -> Passage:
         text += f", and {percent(found['controls_de_depth_adjusted'])} at equal sequencing depth"
     findings = [f"{text}.{part.result('fit', Fit).adjustment()}{_direction(part)}"]
     origin, method = _origin(part, partners)
-    details: list[Block] = [f"{origin} They are {series(partners, _MAX_NAMED)}.", *_partner_table(part, partners)]
+    details: list[Block] = [f"{origin} They are {series(partners, MAX_NAMED)}.", *_partner_table(part, partners)]
     trust = [found["verdict"]]
     if found["status"] != OK.message and "ip_x" in found:  # otherwise the findings have the reason
         trust.append(f"It stopped because {sentence(found['status'])}")
@@ -65,7 +63,7 @@ def _projected(part: Part, partners: list[str]) -> Passage:
         f"The relation of {part.goi} to its {count(len(partners), 'partner')} ({series(partners, 5)}) was learned in "
         f"{part.reference}, from {size}. Its curve and threshold label these cells, and nothing was refitted."
     )
-    details = [f"The partners are {series(partners, _MAX_NAMED)}."]
+    details = [f"The partners are {series(partners, MAX_NAMED)}."]
     if _is_by_rank(part):
         details.append("These cells were placed on the reference's scale by rank, so the states' sizes follow from it.")
     return Passage("relation", [finding], details, [part.summary["verdict"]], brief="")
