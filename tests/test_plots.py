@@ -230,6 +230,15 @@ def test_states(full):
         cepip.pl.states(part, basis="cepip")
 
 
+def test_opposed_partners_are_said_to_be_negated(full):
+    part = full[:600].copy()
+    part.obs["opposed"] = -part[:, PARTNERS].to_df().mean(axis=1)
+    with quietly():
+        cepip.tl.cepip(part, "GOI", ["opposed"], direction="negative")
+    assert "High: the partners' negated mean is" in text(cepip.pl.states(part, show=False))
+    assert "rank of the partners' negated mean" in text(cepip.pl.copula(part, show=False))
+
+
 def test_colours_are_scanpys(full):
     import scanpy as sc
 

@@ -52,7 +52,7 @@ def unit_square(ax: Axes) -> None:
 def copula_names(view: View) -> dict[str, str]:
     """Return the names of the rank scales."""
     among = " in the reference" * view.is_projected
-    return {"x": f"rank of {view.x_name}{among}", "y": f"rank of the partners' mean{among}"}
+    return {"x": f"rank of {view.x_name}{among}", "y": f"rank of {view.y_words}{among}"}
 
 
 def line(ax: Axes, table: pd.DataFrame, label: str, color: str, *, ls: str = "-", start: float = -np.inf) -> int:

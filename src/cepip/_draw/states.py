@@ -42,6 +42,6 @@ def states_panel(places: Floats, basis: str, ax: Axes, view: View) -> None:
         cells.rest(states < 0, "Other cells")
     ax.set(xticks=[], yticks=[])
     axis, name = view.params["ip_axis"], basis.removeprefix("X_").upper()
-    measure = "the partners' mean" if axis == "y" else view.x_name
+    measure = view.y_words if axis == "y" else view.x_name
     note = f"High: {measure} is {view.summary[f'ip_{axis}']:.2f} or more{layers.scale_name(view)}."
     describe(ax, view, f"States of {view.x_name}", note, x=f"{name} 1", y=f"{name} 2")

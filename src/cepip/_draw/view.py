@@ -129,6 +129,11 @@ class View:
         name = f"−({name})" if self.params["direction"] == "negative" else name
         return f"{name}, adjusted" if self.params["covariates"] else name
 
+    @property
+    def y_words(self) -> str:
+        """The composite, for a sentence."""
+        return "the partners' negated mean" if self.params["direction"] == "negative" else "the partners' mean"
+
     def kinds(self, name: str) -> dict[str, Kind]:
         """Return how each of a stored label's values is named and drawn."""
         return kinds_of(self.stored, name)
