@@ -83,6 +83,11 @@ def arg(name: str, value: object = ...) -> str:
     return Spelling.current.argument(name, value)
 
 
+def counted(number: float, noun: str) -> str:
+    """Write "1 gene" or "1,200 genes"."""
+    return f"{number:,.0f} {noun}{'s' * bool(number != 1)}"
+
+
 def listing(names: Iterable[object], limit: int = 8) -> str:
     """Quote the first few names for a message."""
     remaining = iter(names)

@@ -6,12 +6,13 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.text import Annotation
 
 from .._core.arrays import Bools, Floats
+from .._core.errors import counted
 from .._read.frames import as_floats, column, is_numeric, levels_of, texts
 from .canvas import colorbar
 from .palette import CORE, IN_BASE_BAND, IN_WIDENING, Kind, column_kinds
 from .spots import Spots
 from .style import area, backing, faint, ink, is_dark, lightness, small, stroke
-from .text import counted, entry
+from .text import entry
 from .view import View
 
 BELOW = 1.6

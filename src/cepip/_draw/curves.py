@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._core.arrays import Bools
+from .._core.errors import counted
 from .._core.labels import MODULE_GROUPS
 from .._core.trust.verdict import percent
 from . import layers
@@ -12,7 +13,7 @@ from .cells import Cells
 from .palette import TOP_EP
 from .spots import Spots, binned_means
 from .style import BLUE, ORANGE, RED, area, ink, small, stroke
-from .text import counted, p_text
+from .text import p_text
 from .ticks import name_ticks
 from .view import View
 

@@ -5,14 +5,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import stdtrit
 
-from .._core.errors import AnalysisError
+from .._core.errors import AnalysisError, counted
 from .._core.trust.verdict import percent
 from . import layers
 from .canvas import describe
 from .layout import name_levels, rows_shape, rows_that_fit
 from .outcomes import OutcomePoints, outcome_points
 from .style import RED, area, ink, paper, stroke
-from .text import counted, p_text
+from .text import p_text
 from .ticks import name_ticks
 from .view import View
 

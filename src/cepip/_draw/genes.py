@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._core.errors import OK, AnalysisError, MissingError
+from .._core.errors import OK, AnalysisError, MissingError, counted
 from .._core.partners.rules import chance_z
 from .._read.frames import did_you_mean
 from .callouts import label_points
@@ -12,7 +12,6 @@ from .canvas import colorbar, describe
 from .layout import rows_that_fit
 from .palette import Kind
 from .style import BLUE, RED, area, dashed, faint, ink, stroke
-from .text import counted
 from .ticks import name_ticks, percent_ticks
 from .view import View
 

@@ -5,13 +5,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from .._core.errors import AnalysisError, MissingError, listing
+from .._core.errors import AnalysisError, MissingError, counted, listing
 from .._core.trust.verdict import percent
 from .canvas import colorbar, describe
 from .layout import room, rows_that_fit
 from .palette import default_colors
 from .style import area, ink, muted, small, stroke
-from .text import Ruler, counted, p_text
+from .text import Ruler, p_text
 from .ticks import name_ticks
 from .view import View
 

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._core.errors import OK, AnalysisError, InputError, check_choice
+from .._core.errors import OK, AnalysisError, InputError, check_choice, counted
 from .._core.trust.verdict import percent
 from . import layers
 from .canvas import describe
 from .cells import Cells
 from .spots import Spots, binned_means
 from .style import BLUE, ORANGE, area, dashed, faint, ink, muted, stroke
-from .text import counted, p_text
+from .text import p_text
 from .ticks import name_ticks
 from .view import View
 

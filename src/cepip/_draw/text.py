@@ -21,11 +21,6 @@ def p_text(p: float) -> str:
     return "p < 1e-300" if p == 0 else f"p = {p:.2g}"
 
 
-def counted(number: float, noun: str) -> str:
-    """Write a number of things."""
-    return f"{number:,.0f} {noun}{'s' * bool(number != 1)}"
-
-
 def entry(name: object) -> str:
     """Return a user's name as a label for the legend, which would skip one that starts with an underscore."""
     return f" {name}" if str(name).startswith("_") else str(name)

@@ -8,13 +8,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Bools, Ints
+from .._core.errors import counted
 from .._pipeline.step import copied_to_obs
 from .._read.frames import identities, in_memory, is_numeric, texts
 from .._read.population import UNNAMED
 from .._store import checksum
 from .._store.stored import Stored, own_columns
 from .part import Part
-from .text import count, series
+from .text import series
 
 _NAMES_A_TYPE = re.compile(r"cell.?type|annotation|subclass|label|cluster|leiden|louvain", re.IGNORECASE)
 _MAX_LABELS = 4
@@ -104,9 +105,9 @@ class Census:
         """Say how many cells a result is of, whose they are, and of what kind."""
         cells, total, mask = self.cells(part), part.stored.entry["n_obs"], part.params.get("mask_obs")
         size = part.summary.get("n_cells", None if cells is None else cells.size)
-        text = "Cells" if not size else count(size, "cell") + f" (of {total:,})" * bool(size < total)
+        text = "Cells" if not size else counted(size, "cell") + f" (of {total:,})" * bool(size < total)
         if n_donors := part.summary.get("n_donors") or self._count_donors(part, cells):
-            text += f" from {count(n_donors, 'donor')}"
+            text += f" from {counted(n_donors, 'donor')}"
         shared = {part.params["groupby"]: part.subset} if part.stored.is_split else {}
         shared |= {} if cells is None else self.shared_labels(cells)
         if shared:

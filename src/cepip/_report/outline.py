@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from .._core.errors import counted
 from .._core.trust.verdict import Grade, grade
 from .._pipeline.step import Section
 from .census import Census
 from .part import Part
 from .prose import passages
-from .text import MAX_NAMED, SECTIONS, Caution, Passage, count, series
+from .text import MAX_NAMED, SECTIONS, Caution, Passage, series
 
 ANALYSED, FOUND, TRUST = "What was analysed", "What was found", "How far to trust it"
 
@@ -72,7 +73,7 @@ class Chapter:
     def size(self) -> str:
         """The cells and donors, for the index."""
         found = self.parts[0].summary
-        return ", ".join(count(found[f"n_{noun}s"], noun) for noun in ("cell", "donor") if found.get(f"n_{noun}s"))
+        return ", ".join(counted(found[f"n_{noun}s"], noun) for noun in ("cell", "donor") if found.get(f"n_{noun}s"))
 
     @property
     def trust(self) -> list[str]:
@@ -135,7 +136,7 @@ class Outline:
         if len(self.chapters) == 1:
             cells = self.chapters[0].cells
         else:
-            total = count(self.chapters[0].parts[0].stored.entry["n_obs"], "cell")
+            total = counted(self.chapters[0].parts[0].stored.entry["n_obs"], "cell")
             by = f", by {self.groupby}" * bool(self.groupby)
             cells = f"{len(self.chapters)} sets of cells{by}, each on its own. The data have {total}."
         return f"{self.source}: {cells}" if self.source else cells
@@ -154,8 +155,8 @@ class Outline:
     def _subjects(self) -> Iterator[str]:
         for chapter in self.chapters:
             if (part := chapter.analysis) and len(partners := part.table("partners", "partner")):
-                size, n_donors = count(part.summary["n_cells"], "cell"), part.summary.get("n_donors")
-                size += f" from {count(n_donors, 'donor')}" if n_donors else ""
+                size, n_donors = counted(part.summary["n_cells"], "cell"), part.summary.get("n_donors")
+                size += f" from {counted(n_donors, 'donor')}" if n_donors else ""
                 size += " in which the gene of interest was detected" * bool(part.params["expressed_only"])
                 yield (
                     f"In {f'{chapter.name} ({size})' if chapter.name else size}, the gene of interest was {part.goi}, "

@@ -74,11 +74,6 @@ class Passage:
     """For the index, if the findings are too long for it."""
 
 
-def count(number: float, noun: str) -> str:
-    """Write "1 gene" or "1,200 genes"."""
-    return f"{number:,.0f} {noun}{'s' * bool(number != 1)}"
-
-
 def series(names: Iterable[object], limit: int | None = None) -> str:
     """Write "A, B and C", or "A, B and 5 more"."""
     words = [str(name) for name in names]

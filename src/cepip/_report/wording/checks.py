@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from ..._core.errors import counted
 from ..._core.trust.verdict import MOSTLY, percent
 from ..._pipeline.steps.stability import STABLE_SHARE
 from ..part import Part, records
-from ..text import Passage, Table, count, number, stated
+from ..text import Passage, Table, number, stated
 
 _UNKNOWN = "Not checked"
 _STEADY_SHARE = 0.25
@@ -27,7 +28,7 @@ def controls(part: Part) -> Passage:
         evidence = (
             f"{goi} explains {percent(found['de'])} of its partners' variation, and typically "
             f"{percent(found['controls_median_de'])} with matched genes. {np.sum(matched >= found['de'])} of "
-            f"{count(len(matched), 'matched set')} did as well ({stated('p', p)})."
+            f"{counted(len(matched), 'matched set')} did as well ({stated('p', p)})."
         )
         rows.append([question, "Yes" if p <= settings["alpha"] else "Not clearly", evidence])
         methods.append("with random gene sets matched to the partners in mean expression and detection")
@@ -69,7 +70,9 @@ def stability(part: Part) -> Passage:
     """Say how far the threshold moves in resamples."""
     found, settings = part.summary, part.settings("stability")
     unit, share = found["boot_unit"], found["boot_share_with_ip"]
-    evidence = f"Of {count(settings['n_resamples'], 'resample')} of the {unit}s, {share:.0%} have an inflection point."
+    evidence = (
+        f"Of {counted(settings['n_resamples'], 'resample')} of the {unit}s, {share:.0%} have an inflection point."
+    )
     if "ip_x_boot_low" in found:
         evidence += (
             f" Its {settings['level']:.0%} interval is {part.goi} = {number(found['ip_x_boot_low'])} to "

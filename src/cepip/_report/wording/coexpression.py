@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ... import get
+from ..._core.errors import counted
 from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records
-from ..text import FDR, TOP, Block, Passage, Table, count, estimate, first_of, number, p_value, series, stated
+from ..text import FDR, TOP, Block, Passage, Table, estimate, first_of, number, p_value, series, stated
 
 _MAX_ROWS = 2 * TOP
 _MAX_SAID = 3
@@ -29,8 +30,8 @@ def cscore(part: Part) -> Passage:
     found, params, pairs = part.summary, part.params, _tested_pairs(part, "est")
     clear = pairs[pairs["pval_adj"] < FDR]
     finding = (
-        f"By CS-CORE, {len(clear):,} of {count(len(pairs), 'pair')} of genes are clearly correlated (FDR < {FDR}) in "
-        f"{count(found['n_cells'], 'cell')}"
+        f"By CS-CORE, {len(clear):,} of {counted(len(pairs), 'pair')} of genes are clearly correlated (FDR < {FDR}) in "
+        f"{counted(found['n_cells'], 'cell')}"
     )
     if len(clear):
         best = series(f"{_pair(row)} ({number(row['est'], '+.2f')})" for row in records(clear.head(_MAX_SAID)))
@@ -57,7 +58,7 @@ def diff_cscore(part: Part) -> Passage:
     """Name the pairs of genes whose correlation differs most clearly."""
     found, pairs = part.summary, _tested_pairs(part, "delta")
     first, second, n_permutations = found["first"], found["second"], int(found["n_permutations"])
-    clear, design = pairs[pairs["pval_adj"] < FDR], count(found["n_cells"], "cell")
+    clear, design = pairs[pairs["pval_adj"] < FDR], counted(found["n_cells"], "cell")
     if "n_donors_first" in found:
         design += f"; donors: {found['n_donors_second']:.0f} {second} and {found['n_donors_first']:.0f} {first}"
         design += f", with {found['n_donors_both']:.0f} on both sides" * bool(found["n_donors_both"])
@@ -75,10 +76,10 @@ def diff_cscore(part: Part) -> Passage:
     if pairs.empty:
         finding = f"No pair of genes could be tested {groups}."
     elif clear.empty:
-        finding = f"Of {count(len(pairs), 'pair')} of genes, none has a clearly different correlation {groups}, "
+        finding = f"Of {counted(len(pairs), 'pair')} of genes, none has a clearly different correlation {groups}, "
         finding += f"which does not rule out differences. The nearest is {said(records(pairs)[0])}."
     else:
-        finding = f"Of {count(len(pairs), 'pair')} of genes, {len(clear):,} {'has' if len(clear) == 1 else 'have'} a "
+        finding = f"Of {counted(len(pairs), 'pair')} of genes, {len(clear):,} {'has' if len(clear) == 1 else 'have'} a "
         finding += f"clearly different correlation {groups}. The clearest is {said(records(clear)[0])}."
     details: list[Block] = []
     if len(clear) > 1:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..._core.errors import counted
 from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records
 from ..text import (
@@ -13,7 +14,6 @@ from ..text import (
     Block,
     Passage,
     Table,
-    count,
     estimate,
     first_of,
     number,
@@ -41,7 +41,7 @@ def donor_shares(part: Part) -> Passage:
     rows = part.table("donor_shares")
     shares, sizes = rows["pct_PostIP"], rows["n_total"]
     text = (
-        f"The {count(len(rows), 'donor')} have {sizes.min():,} to {sizes.max():,} cells each. Of a donor's cells, "
+        f"The {counted(len(rows), 'donor')} have {sizes.min():,} to {sizes.max():,} cells each. Of a donor's cells, "
         f"{shares.min():.0f}% to {shares.max():.0f}% are {group_name(part, 'PostIP')} (median {shares.median():.0f}%)."
     )
     is_alone = not {"compare", "associate"} & set(part.stored.steps)
@@ -96,11 +96,11 @@ def _difference(part: Part, row: Row) -> str:
 
 def _design(rows: pd.DataFrame, samples: pd.DataFrame) -> str:
     if not (rows["level"] != "").any():
-        return count(rows["n_donors"].max(), "donor")
+        return counted(rows["n_donors"].max(), "donor")
     sizes = samples.groupby("level", sort=False)["donor"].nunique()
     paired = rows["n_paired"].max()
     if paired and (sizes == paired).all():
-        return f"{count(paired, 'donor')}, each with {series(sizes.index, 4)}"
+        return f"{counted(paired, 'donor')}, each with {series(sizes.index, 4)}"
     donors = series((f"{size} {level}" for level, size in sizes.items()), 4)
     return f"donors: {donors}" + f", of whom {paired} are in both" * bool(paired)
 
@@ -134,7 +134,7 @@ def _sum_up(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> tuple[str,
         if len(clear) < len(tested) <= _MAX_SAID and tested["level"].nunique() == 1:
             text += f" It is not clear for {measures(tested.drop(index=clear.index))}."
         elif len(clear) < len(tested) or len(clear) > _MAX_SAID:
-            text += f" In all, {len(clear)} of {count(len(tested), 'comparison')} are clear."
+            text += f" In all, {len(clear)} of {counted(len(tested), 'comparison')} are clear."
         brief = f"By {variable}, {_difference(part, records(clear)[0])}."
     if (lost := tested[(tested["pval"] >= FDR) & (tested["pval_unadjusted"] < FDR / len(tested))]).size:
         text += f" A difference in {measures(lost)} shows without the adjustment, but cannot be told from one in depth."
@@ -222,7 +222,7 @@ def associate(part: Part) -> Passage:
         low, high = number(row["ci_low"], "+.2f"), number(row["ci_high"], "+.2f")
         return (
             f"{_outcome(row)}: standardised slope {number(row['beta_std'], '+.2f')} (95% interval {low} to {high}; "
-            f"{stated('FDR', row['pval_adj'])}; {count(row['n'], 'donor')})"
+            f"{stated('FDR', row['pval_adj'])}; {counted(row['n'], 'donor')})"
         )
 
     clear, depth = tested[tested["pval_adj"] < FDR], "at equal depth" if has_depth else "not adjusted for depth"
@@ -233,7 +233,7 @@ def associate(part: Part) -> Passage:
         finding = f"{brief[:-1]} ({depth}), which does not rule it out. The nearest is {said(records(tested)[0])}."
     else:
         brief = f"A donor's {predictor} goes with {series(clear['outcome'], _MAX_SAID)}."
-        finding = f"{brief[:-1]}, of {count(len(tested), 'outcome')} tested ({depth}). For "
+        finding = f"{brief[:-1]}, of {counted(len(tested), 'outcome')} tested ({depth}). For "
         finding += f"{'; for '.join(said(row) for row in records(clear.head(_MAX_SAID)))}."
     details: list[Block] = [
         _outcomes(table, predictor),

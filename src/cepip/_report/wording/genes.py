@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..._core.errors import OK
+from ..._core.errors import OK, counted
 from ..methods import SMYTH
 from ..part import Part, records
-from ..text import TOP, Aside, Block, Passage, Table, count, first_of, number, p_value, sentence, series
+from ..text import TOP, Aside, Block, Passage, Table, first_of, number, p_value, sentence, series
 from .relation import group_name
 
 _MAX_SAID = 5
@@ -29,9 +29,9 @@ def deg(part: Part) -> Passage:
     own = genes[genes["contrast"] == main["contrast"]]
     sides = {"higher": own[own["log2fc"] > 0], "lower": own[own["log2fc"] < 0]}
     by_donor = settings["unit"] == "donor"
-    about = f"{count(main['n_genes'], 'gene')} tested "
+    about = f"{counted(main['n_genes'], 'gene')} tested "
     about += (
-        f"within the {count(main['n_paired_donors'], 'donor')} with enough cells of both" if by_donor else "by cell"
+        f"within the {counted(main['n_paired_donors'], 'donor')} with enough cells of both" if by_donor else "by cell"
     )
     finding = f"In {contrast_name(part, main['contrast'])} ({about}), and apart from {part.goi} and its partners, "
     if own.empty:
@@ -66,7 +66,7 @@ def _count_side(side: str, rows: pd.DataFrame) -> str:
     first, *others = records(rows.head(_MAX_SAID))
     names = series([f"{first['gene']} at {_fold(first['log2fc'])}", *(row["gene"] for row in others)])
     lead = "most clearly " * (len(rows) > _MAX_SAID)
-    return f"{count(len(rows), 'gene')} {'is' if len(rows) == 1 else 'are'} {side} ({lead}{names})"
+    return f"{counted(len(rows), 'gene')} {'is' if len(rows) == 1 else 'are'} {side} ({lead}{names})"
 
 
 def _top_genes(part: Part, contrast: str, side: str, rows: pd.DataFrame) -> Table:

@@ -1,8 +1,9 @@
 """The programs."""
 
+from ..._core.errors import counted
 from ..methods import adjusted_for, values_read
 from ..part import Part, records
-from ..text import FDR, TOP, Aside, Passage, Table, count, first_of, number, series, stated
+from ..text import FDR, TOP, Aside, Passage, Table, first_of, number, series, stated
 
 _MAX_ROWS = 2 * TOP
 _GENES_SAID, _GENES_SHOWN = 5, 8
@@ -13,9 +14,9 @@ def programs(part: Part) -> Passage:
     found, params = part.summary, part.params
     if part.stored.is_projected:
         hubs = part.table("programs")["program"]
-        text = f"These cells were scored for {count(len(hubs), 'program')} of {part.reference}: {series(hubs, TOP)}."
+        text = f"These cells were scored for {counted(len(hubs), 'program')} of {part.reference}: {series(hubs, TOP)}."
         return Passage("programs", [text], brief="")
-    among = f"{count(found['n_genes'], 'gene')} in {count(found['n_cells'], 'cell')}"
+    among = f"{counted(found['n_genes'], 'gene')} in {counted(found['n_cells'], 'cell')}"
     methods = [
         values_read(part),
         f"Programs of {params['min_size']} to {params['max_size']} genes were sought among up to {params['n_genes']:,} "
@@ -29,7 +30,7 @@ def programs(part: Part) -> Passage:
         return Passage("programs", [text], trust=[trust], methods=methods, brief="No program was found.")
     rows, genes = records(part.table("programs")), part.table("program_genes").groupby("program")["gene"].agg(list)
     first, others = rows[0], [row["program"] for row in rows[1:]]
-    brief = f"{count(len(rows), 'program')} {'were' if others else 'was'} found"
+    brief = f"{counted(len(rows), 'program')} {'were' if others else 'was'} found"
     finding = (
         f"{brief} among {among}. {'The strongest' if others else 'It'} is named after {first['program']}, and has "
         f"{first['size']} genes, led by {series(genes[first['program']][:_GENES_SAID])}."

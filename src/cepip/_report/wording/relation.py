@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ..._core.errors import OK
+from ..._core.errors import OK, counted
 from ..._core.labels import GROUPS, POST_IP, readable
 from ..._core.trust.verdict import percent
 from ..._pipeline.steps.fit import Fit
@@ -13,7 +13,7 @@ from ..._store.programs import partners_in_programs
 from ..._store.stored import Stored, result_keys
 from ..methods import CEP_IP, adjusted_for, values_read
 from ..part import Part, records
-from ..text import MAX_NAMED, TOP, Block, Passage, Table, count, first_of, number, p_value, sentence, series
+from ..text import MAX_NAMED, TOP, Block, Passage, Table, first_of, number, p_value, sentence, series
 from .screens import STRENGTHS, partner_rule
 
 
@@ -34,7 +34,7 @@ def fit(part: Part) -> Passage:
         level, low, high = part.settings("stability")["level"], found["de_boot_low"], found["de_boot_high"]
         explains += f" ({level:.0%} interval {max(low, 0):.0%} to {max(high, 0):.0%})"
     within = " within donors" * (found.get("n_donors", 0) >= part.params["min_donors"])
-    text = f"Over all {count(found['n_cells'], 'cell')}, {explains} of the variation{within} in "
+    text = f"Over all {counted(found['n_cells'], 'cell')}, {explains} of the variation{within} in "
     text += whose if len(partners) > 1 else partners[0]
     if "controls_de_depth_adjusted" in found:
         text += f", and {percent(found['controls_de_depth_adjusted'])} at equal sequencing depth"
@@ -57,10 +57,10 @@ def fit(part: Part) -> Passage:
 
 
 def _projected(part: Part, partners: list[str]) -> Passage:
-    size, n_donors = count(part.summary["reference_n_cells"], "cell"), part.summary.get("reference_n_donors")
-    size += f" of {count(n_donors, 'donor')}" if n_donors else ""
+    size, n_donors = counted(part.summary["reference_n_cells"], "cell"), part.summary.get("reference_n_donors")
+    size += f" of {counted(n_donors, 'donor')}" if n_donors else ""
     finding = (
-        f"The relation of {part.goi} to its {count(len(partners), 'partner')} ({series(partners, 5)}) was learned in "
+        f"The relation of {part.goi} to its {counted(len(partners), 'partner')} ({series(partners, 5)}) was learned in "
         f"{part.reference}, from {size}. Its curve and threshold label these cells, and nothing was refitted."
     )
     details = [f"The partners are {series(partners, MAX_NAMED)}."]
@@ -190,7 +190,7 @@ def _state_table(part: Part, cells: pd.DataFrame) -> Table:
         for group in groups if "group" in cells else ():
             rows.append(row(f"– {names[group]}", f"group = {group}", cells["group"] == GROUPS.index(group)))
     return Table(
-        f"The states of the {count(len(cells), 'cell')}, with their mean log expression.",
+        f"The states of the {counted(len(cells), 'cell')}, with their mean log expression.",
         ["State", "Label in the saved data", "Cells", part.goi, "Partners"],
         rows,
     )

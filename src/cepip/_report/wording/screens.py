@@ -3,11 +3,11 @@
 from typing import Any
 
 from ... import get
-from ..._core.errors import OK
+from ..._core.errors import OK, counted
 from ..._core.trust.verdict import percent
 from ..methods import CEP_IP, CS_CORE, values_read
 from ..part import Part, records
-from ..text import TOP, Passage, Table, count, first_of, number, p_value, sentence, series
+from ..text import TOP, Passage, Table, first_of, number, p_value, sentence, series
 
 STRENGTHS = {"r": "Adjusted correlation", "rs": "Spearman's correlation", "est": "Correlation by CS-CORE"}
 """The statistic by which each rule orders partners."""
@@ -43,10 +43,10 @@ def screen(part: Part) -> Passage:
         return [f"{row['partner']} ({number(row[strength], '+.2f')})" for row in records(own)]
 
     best = records(ranking)[0]
-    finding = f"{best['goi']} has {count(best['n_partners'], 'partner')}, led by {series(strongest(best['goi']))}."
+    finding = f"{best['goi']} has {counted(best['n_partners'], 'partner')}, led by {series(strongest(best['goi']))}."
     if found["n_gois_screened"] > 1:
         finding = (
-            f"Of {count(found['n_gois_screened'], 'gene')} screened in {count(found['n_cells'], 'cell')}, "
+            f"Of {counted(found['n_gois_screened'], 'gene')} screened in {counted(found['n_cells'], 'cell')}, "
             f"{len(ranking):,} have partners. With most, {finding}"
         )
         table = Table(
@@ -58,7 +58,7 @@ def screen(part: Part) -> Passage:
             ],
         )
     else:
-        finding, has_fdr = f"In a screen of {count(found['n_cells'], 'cell')}, {finding}", "pval_adj" in pairs
+        finding, has_fdr = f"In a screen of {counted(found['n_cells'], 'cell')}, {finding}", "pval_adj" in pairs
         table = Table(
             f"The partners of {best['goi']}.{first_of(_MAX_ROWS, len(pairs))}",
             ["Partner", STRENGTHS[strength], *["FDR"] * has_fdr],
@@ -82,7 +82,7 @@ def check_partners(part: Part) -> Passage:
     """Say how many partners the counts confirm."""
     pairs = part.table("partner_check", "partner", "cscore_confirmed")
     failed = pairs["partner"][~pairs["cscore_confirmed"].astype(bool)]
-    text = f"CS-CORE confirms {len(pairs) - len(failed):,} of {count(len(pairs), 'partner')} from the raw counts."
+    text = f"CS-CORE confirms {len(pairs) - len(failed):,} of {counted(len(pairs), 'partner')} from the raw counts."
     text += f" It does not confirm {series(failed.unique(), TOP)}." * bool(len(failed))
     method = f"Partners were checked on raw counts with CS-CORE ({CS_CORE.tag})."
     return Passage("checks" if part.stored.kind == "fit" else "screen", details=[text], methods=[method])
@@ -91,7 +91,7 @@ def check_partners(part: Part) -> Passage:
 def scan(part: Part) -> Passage:
     """Rank the genes by how much they explain."""
     table = part.table("scan").sort_values("de", ascending=False, kind="stable")
-    fitted, scanned = table.dropna(subset="de"), count(len(table), "gene")
+    fitted, scanned = table.dropna(subset="de"), counted(len(table), "gene")
     if fitted.empty:
         finding = f"Of {scanned} scanned, none could be analysed: {sentence(table['status'].iloc[0])}"
     else:
