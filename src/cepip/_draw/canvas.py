@@ -84,8 +84,9 @@ def draw_panels(
             for axes, letter in zip(figure.axes, panels, strict=True)
         ]
         width, ruler = columns * (side() + 3 * em()), Ruler(rcParams["figure.titlesize"])
-        heading, entries = ruler.wrap(title or "", width, 3), Entries(figure.axes * (legend and share_legend), width)
-        above, below = (height + em() * bool(height) for height in (ruler.height(heading), entries.height))
+        heading = ruler.wrap(title or "", width, 3)
+        entries = Entries(figure.axes if legend and share_legend else [], width)
+        above, below = (height + em() if height else 0 for height in (ruler.height(heading), entries.height))
         arrange(figure, margins, columns, above=above, below=below)
         height = 72 * figure.get_figheight()
         entries.hang(figure, (0.5, below / height), figure.transFigure)
@@ -168,7 +169,7 @@ def _typeset(ax: Axes, *, title: str | None, legend: bool, letter: str = "") -> 
     ax.xaxis.label.set_text(Ruler(ax.xaxis.label.get_fontsize()).wrap(ax.get_xlabel(), width + em(), 3))
     top = _set_heading(ax, title, letter, width + em())
     left, bottom = axis_depth(ax.yaxis), axis_depth(ax.xaxis) + 0.4 * em()
-    entries = Entries([ax] * legend, width + left)
+    entries = Entries([ax] if legend else [], width + left)
     entries.hang(ax, (0.5, 0), ax.transAxes + ScaledTranslation(-left / 144, -bottom / 72, ax.figure.dpi_scale_trans))
     return Margins(left, right_depth(ax), top, bottom + entries.height)
 

@@ -49,7 +49,7 @@ class Cells:
             s=area(_THINNED) if is_thinned else self.size * scale * (1.6 if kind.marker == "v" else 1),
             color=kind.color,
             marker=kind.marker,
-            linewidths=stroke(0.6) if is_cross else stroke(0.3) * is_lost,
+            linewidths=stroke(0.6) if is_cross else stroke(0.3) if is_lost else 0,
             edgecolors=ink(0.7) if is_lost else None,
             alpha=1 if is_thinned else alpha,
             zorder=z,

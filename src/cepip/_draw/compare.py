@@ -79,9 +79,11 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
     sizes = 6 + 50 * points["n_cells"].to_numpy() / points["n_cells"].max()
     ax.scatter(x, y, area(sizes), colors, alpha=0.8, lw=0, zorder=2)
     note = "Points: donors, unadjusted, sized by cells"
-    note += f"; {is_beyond.sum()} off the scale, at ±{_MAX_COUPLING:g}" * bool(is_beyond.any())
+    if is_beyond.any():
+        note += f"; {is_beyond.sum()} off the scale, at ±{_MAX_COUPLING:g}"
     lines = [_test_text(row) for _, row in tests.head(2).iterrows()]
-    lines[-1] += f"; {len(tests) - 2} more levels" * (len(tests) > 2)
+    if len(tests) > 2:
+        lines[-1] += f"; {len(tests) - 2} more levels"
     name = f"the {shown.program} program" if shown.program else view.x_name
     title, y_name = {
         "share": (f"High state of {name}", "cells in the high state (%)"),
@@ -99,8 +101,8 @@ def _test_text(row: pd.Series) -> str:
     name = f"{row['level']} against {row['reference']}" if row["level"] else "Per unit"
     if row["status"] != OK.message:
         return f"{name}: not tested, as {row['status']}"
-    estimate = f"{row['estimate']:+.3g}{' points' * (row['trait'] == 'share')}"
-    depth = ", at equal depth" * bool(row["depth_adjusted"])
+    estimate = f"{row['estimate']:+.3g}{' points' if row['trait'] == 'share' else ''}"
+    depth = ", at equal depth" if row["depth_adjusted"] else ""
     return f"{name}: {estimate} ({row['ci_low']:.3g} to {row['ci_high']:.3g}), {p_text(row['pval'])}{depth}"
 
 

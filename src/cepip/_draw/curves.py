@@ -35,7 +35,8 @@ def prss_panel(ax: Axes, view: View) -> None:
 
 def _explains(view: View) -> str:
     share, at_depth = (view.summary.get(name, np.nan) for name in ("de", "controls_de_depth_adjusted"))
-    aside = f" ({percent(at_depth)} at equal depth)" * bool(at_depth < share and percent(at_depth) != percent(share))
+    is_less = at_depth < share and percent(at_depth) != percent(share)
+    aside = f" ({percent(at_depth)} at equal depth)" if is_less else ""
     cells = counted(view.summary["n_cells"], "cell")
     if view.is_projected:
         return f"The reference's curve explains {percent(share)} of the partners' variation in these {cells}."
@@ -75,7 +76,7 @@ def fit_panel(ax: Axes, view: View, *, color: str | None = None, trep: bool = Fa
         p = view.summary["bend_pval"]
         notes.append(f"{'The slope changes' if view.has_bend else 'No evidence of a bend'} ({p_text(p)}).")
     if not view.has_ip and "inflection_point" in view.stored.steps:
-        where = " in the reference" * view.is_projected
+        where = " in the reference" if view.is_projected else ""
         notes.append(f"No states{where}: {view.reason('inflection_point').removeprefix('no IP: ')}")
     describe(ax, view, f"{view.x_name} and its partners", " ".join(notes), **layers.relation_names(view))
 

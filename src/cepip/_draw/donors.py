@@ -113,7 +113,9 @@ def forest_panel(ax: Axes, view: View) -> None:
     names = [_outcome_text(row) for _, row in rows.iterrows()]
     n_lines = len(rows) * max(len(name.splitlines()) for name in names)
     name_ticks(ax.yaxis, rows.index, names if n_lines <= rows_that_fit(ax) else rows["outcome"])
-    covariates = [*settings["covariates"], *["depth"] * any(rows.get("depth_adjusted", ()))]
+    covariates = list(settings["covariates"])
+    if any(rows.get("depth_adjusted", ())):
+        covariates.append("depth")
     note = f"Against “{_share_name(view, settings['predictor'])}”. "
     note += f"Adjusted for {', '.join(covariates)}." if covariates else "No covariates."
     describe(ax, view, f"Outcomes and {view.x_name}", note, x="standardised slope, 95% interval")

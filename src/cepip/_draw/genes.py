@@ -74,7 +74,8 @@ def screen_panel(goi: str | None, ax: Axes, view: View) -> None:
     named = (x if rule == "rank" else y)[passes].abs().nlargest(_MAX_LABELS).index
     label_points(ax, x[named].to_numpy(), y[named].to_numpy(), pairs["partner"][named], split=0)
     note = f"{counted(partners.sum(), 'gene')} with {text}"
-    note += f"; {opposed.sum():,} as far the other way" * bool(opposed.any())
+    if opposed.any():
+        note += f"; {opposed.sum():,} as far the other way"
     describe(ax, view, f"Partners of {goi}", note, x=names[0], y=names[1])
 
 
@@ -136,9 +137,9 @@ def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
     label_points(ax, x[top].to_numpy(), y[top].to_numpy(), genes["gene"][top], split=0)
     unit = f"{about['n_paired_donors']} paired donors" if settings["unit"] == "donor" else "by cell"
     note = f"“{first.name}” ({about['n_first']:,} cells) against “{second.name}” ({about['n_second']:,})"
-    note += f"\n{_TESTS[settings['test']]}, {unit}" + ": too few donors to reach the FDR" * bool(
-        about["code"] != OK.code
-    )
+    note += f"\n{_TESTS[settings['test']]}, {unit}"
+    if about["code"] != OK.code:
+        note += ": too few donors to reach the FDR"
     describe(ax, view, f"Genes that differ, for {view.x_name}", note, x="log2 fold change", y="−log10 FDR")
 
 

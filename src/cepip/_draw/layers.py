@@ -25,7 +25,7 @@ def relation_names(view: View) -> dict[str, str]:
 
 def scale_name(view: View) -> str:
     """Return what must be said of values that are not those measured."""
-    return ", on the reference's scale" * view.is_rescaled
+    return ", on the reference's scale" if view.is_rescaled else ""
 
 
 def curve_name(view: View) -> str:
@@ -51,7 +51,7 @@ def unit_square(ax: Axes) -> None:
 
 def copula_names(view: View) -> dict[str, str]:
     """Return the names of the rank scales."""
-    among = " in the reference" * view.is_projected
+    among = " in the reference" if view.is_projected else ""
     return {"x": f"rank of {view.x_name}{among}", "y": f"rank of {view.y_words}{among}"}
 
 

@@ -43,7 +43,7 @@ def axis_depth(axis: Axis) -> float:
     if not axis.axes.axison:
         return 0
     label = Ruler(axis.label.get_fontsize()).height(axis.label.get_text())
-    return tick_depth(axis) + bool(label) * axis.labelpad + label
+    return tick_depth(axis) + (axis.labelpad if label else 0) + label
 
 
 def right_depth(ax: Axes) -> float:

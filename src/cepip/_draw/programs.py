@@ -116,12 +116,16 @@ def network_panel(program: str | None, ax: Axes, view: View) -> None:
 
 
 def _program_text(row: pd.Series, view: View) -> str:
-    text = f"{row['size']} genes" + f", mean correlation {row['mean_r']:.2f}" * bool(np.isfinite(row["mean_r"]))
+    text = f"{row['size']} genes"
+    if np.isfinite(row["mean_r"]):
+        text += f", mean correlation {row['mean_r']:.2f}"
     if view.is_projected:
         replicates = view.table("replication").set_index("program")["replicates"][str(row.name)]
         return f"{text}; {'replicates' if replicates else 'not shown to replicate'} here"
-    unit = "donors" if view.summary["n_donors"] > 1 else "cells"
-    return text + f"; in held-out {unit}, {p_text(row['pval_heldout'])}" * bool(np.isfinite(row["pval_heldout"]))
+    if np.isfinite(row["pval_heldout"]):
+        unit = "donors" if view.summary["n_donors"] > 1 else "cells"
+        text += f"; in held-out {unit}, {p_text(row['pval_heldout'])}"
+    return text
 
 
 def donors_panel(program: str | None, ax: Axes, view: View) -> None:

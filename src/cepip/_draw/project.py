@@ -29,7 +29,8 @@ def reference_panel(ax: Axes, view: View) -> None:
     else:
         cells.rest(np.ones(len(table), bool), "Cells")
     note = f"The curve explains {percent(values['reference_de'])} over {_cohort(view, 'reference_')}."
-    note += f" {len(table):,} are drawn." * bool(len(table) < values["reference_n_cells"])
+    if len(table) < values["reference_n_cells"]:
+        note += f" {len(table):,} are drawn."
     describe(ax, view, "Reference", note, x=view.x_name, y=view.y_name)
     _frozen(ax, view)
 
@@ -50,8 +51,8 @@ def new_cells_panel(ax: Axes, view: View) -> None:
 
 
 def _cohort(view: View, prefix: str) -> str:
-    n_donors = view.summary[f"{prefix}n_donors"]
-    return counted(view.summary[f"{prefix}n_cells"], "cell") + f" from {counted(n_donors, 'donor')}" * bool(n_donors)
+    cells, n_donors = counted(view.summary[f"{prefix}n_cells"], "cell"), view.summary[f"{prefix}n_donors"]
+    return f"{cells} from {counted(n_donors, 'donor')}" if n_donors else cells
 
 
 def _frozen(ax: Axes, view: View) -> None:
@@ -91,7 +92,7 @@ def donors_panel(program: str | None, ax: Axes, view: View) -> None:
         note += "Tested across cells, not donors."
     ax.use_sticky_edges = False
     verb = "replicates" if test["replicates"] else "does not replicate"
-    x = "cells of the donor" * (test["unit"] == "donors")
+    x = "cells of the donor" if test["unit"] == "donors" else ""
     describe(ax, view, f"{program or 'The relation'} {verb}", note, x=x, y="correlation at equal depth")
 
 
@@ -126,5 +127,6 @@ def programs_panel(ax: Axes, view: View) -> None:
     name_ticks(ax.yaxis, tests.index, tests["program"] + np.where(tests["status"] == OK.message, "", " (untested)"))
     ax.set_ylim(len(tests) - 0.4, -0.6)
     note = f"{whole['replicates'].sum()} of {len(whole)} replicate. Lines are 95% intervals."
-    note += f" The first {len(tests)} are drawn." * (len(tests) < len(whole))
+    if len(tests) < len(whole):
+        note += f" The first {len(tests)} are drawn."
     describe(ax, view, "The reference's programs", note, x="mean correlation of its genes")

@@ -46,7 +46,8 @@ class Ruler:
         """Cut the end off a line that is too wide. An id keeps its last digits, which tell it from others."""
         if self.width(text) <= room:
             return text
-        end = "…" + text[-4:] * (text[-4:].isdigit() and self.width(f"{text[:2]}…{text[-4:]}") <= room)
+        keeps_digits = text[-4:].isdigit() and self.width(f"{text[:2]}…{text[-4:]}") <= room
+        end = f"…{text[-4:]}" if keeps_digits else "…"
         text = text[: int(4 * room / self.size)]
         while text and self.width(text + end) > room:
             text = text[:-1]

@@ -65,7 +65,7 @@ def name_ticks(axis: Axis, positions: Iterable[float], names: Iterable[object], 
     by_position = dict(zip(map(float, positions), map(_literal, texts), strict=True))
     axis.set_major_locator(_Names(list(by_position), along, max(across, default=0)))
     axis.set_major_formatter(FuncFormatter(partial(_name_at, by_position)))
-    axis.set_tick_params(labelsize=ruler.size, labelrotation=90 * upright)
+    axis.set_tick_params(labelsize=ruler.size, labelrotation=90 if upright else 0)
 
 
 def _name_at(names: dict[float, str], position: float, _: int | None) -> str:

@@ -68,7 +68,7 @@ class View:
         """Stop a panel that has nothing to draw. It then shows the reason."""
         if reason := self.reason(step):
             is_inherited = self.is_projected and step in STEPS and STEPS[step].is_method and not self.reason("fit")
-            raise AnalysisError("in the reference: " * is_inherited + reason)
+            raise AnalysisError(f"in the reference: {reason}" if is_inherited else reason)
 
     @property
     def is_projected(self) -> bool:
@@ -78,7 +78,8 @@ class View:
     @property
     def adjusted_name(self) -> str:
         """What the adjusted correlation is called on an axis."""
-        return f"correlation{' within donors,' * bool(self.params.get('donor_key'))} at equal depth"
+        within = " within donors," if self.params.get("donor_key") else ""
+        return f"correlation{within} at equal depth"
 
     @property
     def is_rescaled(self) -> bool:

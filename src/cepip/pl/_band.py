@@ -69,7 +69,8 @@ def band(
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.pl.band(adata, panel="H")
     """
-    view = View.of(adata, key, subset, "band", *["cmrf"] * (panel in {"H", "I"}))
+    steps = ["band", "cmrf"] if panel in {"H", "I"} else ["band"]
+    view = View.of(adata, key, subset, *steps)
     return draw_panels(
         PANELS, view, columns=3, only=panel, ax=ax, show=show, title=title, legend=legend, share_legend=True
     )

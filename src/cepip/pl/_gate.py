@@ -47,7 +47,7 @@ def rskfcv(
     >>> cepip.pl.rskfcv(adata, panel="I")
     """
     check_choice("iteration", iteration, ("last", "first"))
-    steps = "cmrf", *["class_tests"] * (panel in {"P", "O"})
+    steps = ["cmrf", "class_tests"] if panel in {"P", "O"} else ["cmrf"]
     view = View.of(adata, key, subset, *steps, shows_fitting=panel not in {"Q", "P", "O"})
     panels = gate_panels(view, iteration)
     return draw_panels(

@@ -107,7 +107,8 @@ def closest_grouping(y: Floats, groupings: Mapping[str, Ints]) -> tuple[str, flo
     """
     shares = {name: share_explained(y, codes) for name, codes in groupings.items()}
     best = max(shares.values())
-    near = [name for name, share in shares.items() if share >= min(max(0.9 * best, MOSTLY * (best >= MOSTLY)), best)]
+    least = min(max(0.9 * best, MOSTLY if best >= MOSTLY else 0), best)
+    near = [name for name, share in shares.items() if share >= least]
     closest = min(near, key=lambda name: (np.unique(groupings[name]).size, -shares[name]))
     return closest, shares[closest]
 

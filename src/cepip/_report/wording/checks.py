@@ -63,7 +63,7 @@ def controls(part: Part) -> Passage:
         rows.append(["Is it more than a mixture of known groups?", "Doubtful" if share >= MOSTLY else "Yes", evidence])
     for row in records(sets[sets["kind"] == "named"].dropna(subset="de")):
         rows.append([f"How much does {goi} explain of the set {row['set']}?", percent(row["de"]), row["genes"]])
-    return _passage(rows, f"As controls, the relation was compared {'; '.join(methods)}." * bool(methods))
+    return _passage(rows, f"As controls, the relation was compared {'; '.join(methods)}." if methods else "")
 
 
 def stability(part: Part) -> Passage:

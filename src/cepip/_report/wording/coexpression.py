@@ -41,10 +41,12 @@ def cscore(part: Part) -> Passage:
         ["Genes", "Correlation", "FDR"],
         [[_pair(row), number(row["est"], "+.2f"), p_value(row["pval_adj"])] for row in records(pairs.head(_MAX_ROWS))],
     )
-    within = " within donors" * bool(params.get("donor_key"))
+    within = " within donors" if params.get("donor_key") else ""
     trust = "CS-CORE was not told the donors, so genes that merely differ between donors can seem co-expressed."
     method = f"Co-expression{within} was estimated from raw counts with CS-CORE ({CS_CORE.tag}"
-    method += f"{'; robust variant' * (params.get('method') == 'robust')}){adjusted_for(params['covariates'])}"
+    if params.get("method") == "robust":
+        method += "; robust variant"
+    method += f"){adjusted_for(params['covariates'])}"
     return Passage(
         "coexpression",
         [f"{finding}."],
@@ -61,7 +63,8 @@ def diff_cscore(part: Part) -> Passage:
     clear, design = pairs[pairs["pval_adj"] < FDR], counted(found["n_cells"], "cell")
     if "n_donors_first" in found:
         design += f"; donors: {found['n_donors_second']:.0f} {second} and {found['n_donors_first']:.0f} {first}"
-        design += f", with {found['n_donors_both']:.0f} on both sides" * bool(found["n_donors_both"])
+        if found["n_donors_both"]:
+            design += f", with {found['n_donors_both']:.0f} on both sides"
 
     def change(row: dict[str, Any]) -> str:
         return estimate(row["delta"], row.get("ci_low", np.nan), row.get("ci_high", np.nan))
@@ -85,9 +88,10 @@ def diff_cscore(part: Part) -> Passage:
     if len(clear) > 1:
         genes = pd.concat([clear["gene_1"], clear["gene_2"]]).value_counts().head(TOP)
         details.append(f"The genes in most such pairs: {series(f'{gene} ({n})' for gene, n in genes.items())}.")
+    difference = "Difference (95% interval)" if "ci_low" in pairs else "Difference"
     table = Table(
         f"Correlations by CS-CORE, with the clearest difference first.{first_of(_MAX_ROWS, len(pairs))}",
-        ["Genes", f"In {second}", f"In {first}", "Difference" + " (95% interval)" * ("ci_low" in pairs), "FDR"],
+        ["Genes", f"In {second}", f"In {first}", difference, "FDR"],
         [
             [_pair(row), number(row["est_second"]), number(row["est_first"]), change(row), p_value(row["pval_adj"])]
             for row in records(pairs.head(_MAX_ROWS))
@@ -105,4 +109,4 @@ def diff_cscore(part: Part) -> Passage:
         f"CS-CORE correlations ({CS_CORE.tag}) were compared between {second} and {first} by {test}, with "
         "Benjamini–Hochberg correction."
     )
-    return Passage("coexpression", [finding], [*details, *[table] * bool(len(pairs))], [trust], [method])
+    return Passage("coexpression", [finding], [*details, table] if len(pairs) else details, [trust], [method])

@@ -20,7 +20,7 @@ from .screens import STRENGTHS, partner_rule
 def group_name(part: Part, group: str) -> str:
     """Put one of the four groups into words."""
     chosen = "Module" if part.stored.entry["uses_cmrf"] else "TREP"
-    return f"{'high' if 'Post' in group else 'low'}-state {'non-' * group.startswith('NM')}{chosen} cells"
+    return f"{'high' if 'Post' in group else 'low'}-state {'non-' if group.startswith('NM') else ''}{chosen} cells"
 
 
 def fit(part: Part) -> Passage:
@@ -33,7 +33,7 @@ def fit(part: Part) -> Passage:
     if "de_boot_low" in found:
         level, low, high = part.settings("stability")["level"], found["de_boot_low"], found["de_boot_high"]
         explains += f" ({level:.0%} interval {max(low, 0):.0%} to {max(high, 0):.0%})"
-    within = " within donors" * (found.get("n_donors", 0) >= part.params["min_donors"])
+    within = " within donors" if found.get("n_donors", 0) >= part.params["min_donors"] else ""
     text = f"Over all {counted(found['n_cells'], 'cell')}, {explains} of the variation{within} in "
     text += whose if len(partners) > 1 else partners[0]
     if "controls_de_depth_adjusted" in found:
@@ -75,10 +75,11 @@ def _is_by_rank(part: Part) -> bool:
 
 def _direction(part: Part) -> str:
     is_negated = part.params["direction"] == "negative"
+    negation = " Their mean was negated for the analysis, so high means less of them." if is_negated else ""
     if not part.summary.get("controls_real") or not (effect := part.summary.get("controls_effect")):
-        return " Their mean was negated for the analysis, so high means less of them." * is_negated
+        return negation
     text = f" Cells with more {part.goi} have {'more' if (effect > 0) != is_negated else 'less'} of the partners."
-    return text + " Their mean was negated for the analysis, so high means less of them." * is_negated
+    return text + negation
 
 
 def _origin(part: Part, partners: list[str]) -> tuple[str, str]:
@@ -105,7 +106,7 @@ def _partner_table(part: Part, partners: list[str]) -> Iterator[Table]:
         has_fdr = "pval_adj" in pairs and bool(pairs["pval_adj"].notna().any())
         yield Table(
             f"How closely each partner follows {part.goi}.{first_of(TOP, len(partners))}",
-            ["Partner", *(STRENGTHS[name] for name in columns), *["FDR"] * has_fdr],
+            ["Partner", *(STRENGTHS[name] for name in columns), *(["FDR"] if has_fdr else [])],
             [
                 [gene, *(number(row[name]) for name in columns), *([p_value(row["pval_adj"])] if has_fdr else [])]
                 for gene, row in zip(partners, records(pairs), strict=False)
@@ -116,14 +117,15 @@ def _partner_table(part: Part, partners: list[str]) -> Iterator[Table]:
 def _curve_method(part: Part) -> str:
     params = part.params
     if params.get("smoother") == "pygam":
-        spline = f"{'monotone ' * params['monotone']}P-spline (pyGAM)"
+        spline = "monotone P-spline (pyGAM)" if params["monotone"] else "P-spline (pyGAM)"
     else:
         size = f"chosen from 3 to {params['k_max']} by penalised residual sum of squares"
         spline = f"thin-plate regression spline (REML, γ = {params['gamma']:g}; basis size "
         spline += f"{params['k'] if isinstance(params['k'], int) else size})"
     n_donors = part.summary.get("n_donors", 0)
-    donors = ", with equal weight for each donor" * bool(n_donors)
-    donors += " and a penalised donor intercept" * (n_donors >= params["min_donors"])
+    donors = ", with equal weight for each donor" if n_donors else ""
+    if n_donors >= params["min_donors"]:
+        donors += " and a penalised donor intercept"
     return (
         f"Following CEP-IP ({CEP_IP.tag}), the partners' {part.negated}mean "
         f"expression was regressed on the gene of interest by a {spline}{donors}{adjusted_for(params['covariates'])}; "

@@ -61,7 +61,7 @@ def screen(part: Part) -> Passage:
         finding, has_fdr = f"In a screen of {counted(found['n_cells'], 'cell')}, {finding}", "pval_adj" in pairs
         table = Table(
             f"The partners of {best['goi']}.{first_of(_MAX_ROWS, len(pairs))}",
-            ["Partner", STRENGTHS[strength], *["FDR"] * has_fdr],
+            ["Partner", STRENGTHS[strength], *(["FDR"] if has_fdr else [])],
             [
                 [row["partner"], number(row[strength], "+.2f"), *([p_value(row["pval_adj"])] if has_fdr else [])]
                 for row in records(pairs.head(_MAX_ROWS))
@@ -69,12 +69,13 @@ def screen(part: Part) -> Passage:
         )
     caveat = "The screen's rank correlations also count differences between donors and in depth as co-expression."
     chosen = partner_rule(rule, part.params)
+    source = f" ({CS_CORE.tag})" if rule == "cscore" else ""
     return Passage(
         "screen",
         [finding],
         [f"Partners are {chosen}.", table],
         [caveat if rule == "rank" else "The screen's FDR rests on the cells, and does not test it in other donors."],
-        [values_read(part), f"A screen took as partners {chosen}{f' ({CS_CORE.tag})' * (rule == 'cscore')}."],
+        [values_read(part), f"A screen took as partners {chosen}{source}."],
     )
 
 
@@ -83,7 +84,8 @@ def check_partners(part: Part) -> Passage:
     pairs = part.table("partner_check", "partner", "cscore_confirmed")
     failed = pairs["partner"][~pairs["cscore_confirmed"].astype(bool)]
     text = f"CS-CORE confirms {len(pairs) - len(failed):,} of {counted(len(pairs), 'partner')} from the raw counts."
-    text += f" It does not confirm {series(failed.unique(), TOP)}." * bool(len(failed))
+    if len(failed):
+        text += f" It does not confirm {series(failed.unique(), TOP)}."
     method = f"Partners were checked on raw counts with CS-CORE ({CS_CORE.tag})."
     return Passage("checks" if part.stored.kind == "fit" else "screen", details=[text], methods=[method])
 
