@@ -1,23 +1,27 @@
 """Filling a folder, with the user, other runs and killed runs in the way."""
 
+import errno
 import hashlib
 import json
 import os
+import shutil
 import signal
+import socket
 import stat
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 import cepip
 from cepip import InputError
 from cepip._report.folder import REPORT, WORKBOOK, check_folder, staged
 from cepip._report.manifest import MANIFEST
-from cepip._report.scratch import Scratch
+from cepip._report.scratch import LOCK, Scratch, _release, scratch_in, sole_access
 
 FIGURE = "13_fit.png"
 NAMES = [REPORT, WORKBOOK, FIGURE]
@@ -224,6 +228,134 @@ def test_a_run_killed_at_any_point_loses_nothing_and_blocks_nothing(tmp_path, te
         save(out, "next")
         assert_whole(out, "next")
     assert set(outcomes) == {"earlier", text}
+
+
+@posix_only
+def test_saving_needs_no_file_locks(any_out, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    for name in ("flock", "lockf", "fcntl"):
+        monkeypatch.setattr(f"fcntl.{name}", no_locks)
+    save(check_folder(any_out), "new")
+    assert_whole(any_out, "new")
+
+
+@pytest.fixture
+def short_wait(monkeypatch):
+    monkeypatch.setattr("cepip._report.scratch._WAIT_SECONDS", 1)
+
+
+def kill_in_the_swap(folder, host=None):
+    """Leave what a run does that dies with all files but the manifest moved in."""
+
+    def work():
+        if host:
+            socket.gethostname = lambda: host
+        Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        save(folder, "killed")
+
+    assert killed_at(None, work)
+
+
+@posix_only
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.usefixtures("short_wait")
+def test_a_stale_lock_of_another_host_is_named_and_loses_nothing(out, caplog):
+    save(out, "earlier")
+    before = files(out)
+    kill_in_the_swap(out, host="elsewhere")
+    half_swapped = files(out)
+    check_folder(out)
+    with pytest.raises(InputError, match="another host") as error:
+        save(out, "new")
+    assert f"delete {str(out / LOCK)!r}" in str(error.value)
+    assert [(record.levelname, LOCK in record.message) for record in caplog.records] == [("WARNING", True)] * 2
+    assert files(out) == half_swapped
+    (kept,) = out.glob("unplaced_*")
+    assert repr(str(kept)) in str(error.value)
+    assert (manifest(kept)["run"], files(kept)[REPORT]) == ("new", "new")
+
+    shutil.rmtree(out / LOCK)
+    check_folder(out)
+    assert files(out) == before
+    save(out, "next")
+    assert files(out)[REPORT] == "next"
+
+
+def test_a_save_waits_for_a_live_run_and_then_goes_on(out, monkeypatch, caplog):
+    with ExitStack() as other:
+        assert other.enter_context(sole_access(other.enter_context(scratch_in(out))))
+        monkeypatch.setattr("time.sleep", lambda _: other.close())
+        save(out, "new")
+    assert "Waiting up to 10 seconds" in caplog.text
+    assert_whole(out, "new")
+
+
+@pytest.mark.usefixtures("short_wait")
+def test_a_run_that_is_late_to_clear_a_stale_lock_leaves_the_new_one(out):
+    with scratch_in(out) as first, scratch_in(out) as second, sole_access(first):
+        _release(out / LOCK, "an earlier holder")
+        with sole_access(second) as locked:
+            assert not locked
+
+
+@pytest.mark.parametrize("other", ["host", "user"])
+def test_a_live_run_that_cannot_be_seen_keeps_its_hidden_folder(out, monkeypatch, other):
+    def unseen(process):
+        raise psutil.NoSuchProcess(process.pid)
+
+    with running(out, "far") as process:
+        monkeypatch.setattr({"host": "socket.gethostname", "user": "psutil.Process.username"}[other], lambda *_: "x")
+        monkeypatch.setattr(psutil.Process, "status", unseen)
+        check_folder(out)
+    assert process.returncode == 0
+    assert_whole(out, "far")
+
+
+@posix_only
+def test_a_killed_run_has_ended_before_its_parent_collects_it(out):
+    with running(out, "killed") as process:
+        process.kill()
+        while psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE:
+            pass
+        save(out, "new")
+        assert_whole(out, "new")
+
+
+@pytest.mark.parametrize("moved", [[], NAMES], ids=["while writing", "in the swap"])
+def test_leftovers_of_the_second_release_block_nothing_and_lose_nothing(out, caplog, moved):
+    hidden = out / ".cepip-0123456789ab"
+    save(out, "earlier")
+    before = files(out)
+    save(hidden / "new", "killed")
+    (hidden / "alive").touch()
+    (out / ".cepip-lock").touch()
+    for name in moved:
+        (hidden / "old").mkdir(exist_ok=True)
+        (out / name).rename(hidden / "old" / name)
+    for name in moved[-1:]:
+        (hidden / "new" / name).rename(out / name)
+    check_folder(out)
+    assert before.items() <= files(out).items()
+    save(out, "new")
+    assert [files(out)[name] for name in NAMES] == ["new"] * 3
+    assert not caplog.records
+    assert files(hidden / "new")[REPORT] == "killed"  # its run may be alive on another host
+
+
+def test_files_that_cannot_be_put_back_are_left_for_the_next_run(out, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    save(out, "earlier")
+    before = files(out)
+    with monkeypatch.context() as patch:
+        patch.setattr(Scratch, "move_in", lambda *_: [patch.setattr(Path, "rename", fail), fail()])
+        with pytest.raises(OSError, match="Input/output"):
+            save(out, "new")
+    check_folder(out)
+    assert files(out) == before
 
 
 def test_the_check_leaves_nothing_behind(any_out, tmp_path):

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._core.errors import InputError, listing
 from .manifest import MANIFEST, checksum, left_over, not_ours, recorded_files, write_manifest
-from .scratch import Scratch, scratch_in, sole_access
+from .scratch import LOCK, Scratch, scratch_in, sole_access
 
 REPORT, WORKBOOK = "00_report.html", "02_tables.xlsx"
 
@@ -44,8 +44,9 @@ def check_folder(folder: str | os.PathLike[str], extra_files: Iterable[str] = ()
         if missing:
             _try_to_make(nearest, real.relative_to(nearest))
             return path
-        with scratch_in(real), sole_access(real):
-            _check_ours(real, [REPORT, MANIFEST, WORKBOOK, *extra_files], recorded_files(real))
+        with scratch_in(real) as scratch, sole_access(scratch) as locked:
+            if locked:  # otherwise the files may be half swapped, and the save itself will check them
+                _check_ours(real, [REPORT, MANIFEST, WORKBOOK, *extra_files], recorded_files(real))
     except _Conflict as conflict:
         raise InputError(
             f"Cannot save into {os.fspath(folder)!r}: {conflict}. Move it, or use another folder."
@@ -70,9 +71,14 @@ def staged(folder: Path, settings: Mapping[str, Any], replaces: str | None = Non
     replaces = last_save(folder) if replaces is None else replaces
     with _made(folder), scratch_in(folder) as scratch:
         yield scratch.new
-        with sole_access(folder):
+        with sole_access(scratch) as locked:
             write_manifest(scratch.new, settings, left_over(folder, scratch.new))
             try:
+                if not locked:
+                    raise _Conflict(
+                        "another run is saving there, or was killed while saving, perhaps on another host. "
+                        f"If no run is saving there now, delete {str(folder / LOCK)!r} and save again"
+                    )
                 _swap(scratch, replaces)
             except (_Conflict, OSError) as error:
                 raise InputError(
@@ -84,7 +90,7 @@ def staged(folder: Path, settings: Mapping[str, Any], replaces: str | None = Non
 
 
 class _Conflict(Exception):
-    """The folder holds something that a save may not replace."""
+    """The folder holds something that a save may not replace, or another run's lock."""
 
 
 def _cause(error: Exception) -> str:
