@@ -440,8 +440,9 @@ def test_thinning_keeps_every_occupied_spot(full, monkeypatch):
     assert (np.abs(everything[:, None] - thinned) / spans).max(axis=2).min(axis=1).max() <= 1 / 20
 
 
-def test_ids_that_are_cut_short_stay_apart():
-    ruler = Ruler("small")
-    names = [ruler.shorten(f"ENSG00000{digits}", 60) for digits in ("218227", "230202")]
-    assert [name[-5:] for name in names] == ["…8227", "…0202"]
+@pytest.mark.parametrize("version", ["", ".12"])
+def test_ids_that_are_cut_short_stay_apart(version):
+    ruler, room = Ruler("small"), np.float64(60)  # as it is when taken from axes
+    names = [ruler.shorten(f"ENSG00000{digits}{version}", room) for digits in ("218227", "230202")]
+    assert [name.partition("…")[2] for name in names] == [f"8227{version}", f"0202{version}"]
     assert max(map(ruler.width, names)) <= 60

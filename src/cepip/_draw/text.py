@@ -12,6 +12,8 @@ from .style import font_size
 LINE = 1.25
 """The height of a line, in font sizes."""
 _BREAK = re.compile(r"(?<![=<>≥≤+]) (?![=<>≥≤]|more$)")
+_END_OF_ID = re.compile(r"\d{4}(\.\d+)?$")
+"""The last digits, with any version."""
 _HINTING = 1.04
 """Text on a grid of pixels is up to this much wider."""
 
@@ -46,8 +48,8 @@ class Ruler:
         """Cut the end off a line that is too wide. An id keeps its last digits, which tell it from others."""
         if self.width(text) <= room:
             return text
-        keeps_digits = text[-4:].isdigit() and self.width(f"{text[:2]}…{text[-4:]}") <= room
-        end = f"…{text[-4:]}" if keeps_digits else "…"
+        digits = _END_OF_ID.search(text)
+        end = f"…{digits[0]}" if digits and self.width(f"{text[:2]}…{digits[0]}") <= room else "…"
         text = text[: int(4 * room / self.size)]
         while text and self.width(text + end) > room:
             text = text[:-1]
