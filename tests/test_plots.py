@@ -446,3 +446,20 @@ def test_ids_that_are_cut_short_stay_apart(version):
     names = [ruler.shorten(f"ENSG00000{digits}{version}", room) for digits in ("218227", "230202")]
     assert [name.partition("…")[2] for name in names] == [f"8227{version}", f"0202{version}"]
     assert max(map(ruler.width, names)) <= 60
+
+
+def test_long_names_that_begin_alike_stay_apart(toy):
+    names = {"case": "small intestine", "control": "large intestine"}
+    stem = "CD4-positive, alpha-beta memory T cell of the "
+    toy.obs["site"] = toy.obs["diagnosis"].cat.rename_categories(lambda level: stem + names[level])
+    toy.var_names = [f"GRCh38_antisense_{gene}" for gene in toy.var_names]
+    with quietly():
+        cepip.tl.cepip(toy, toy.var_names[0], donor_key="donor", skcs=False, cmrf=False)
+        cepip.tl.compare(toy, "site")
+        cepip.tl.programs(toy, donor_key="donor")
+    ax = cepip.pl.compare(toy, panel="B", show=False)
+    assert_legible(ax.figure)
+    labels = [label.get_text() for label in ax.get_xticklabels()]
+    assert {(label[:8], label[-15:]) for label in labels} == {(stem[:8], end) for end in names.values()}
+    for ax in (cepip.pl.screen(toy, show=False), cepip.pl.programs(toy, panel="B", show=False)):
+        assert {item.get_text()[-4:] for item in ax.texts if "…" in item.get_text()} >= set(PARTNERS)

@@ -56,7 +56,9 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Iterable[object], *, spl
     if not sides:
         return
     ruler, width, (left, right) = Ruler(small()), room(ax)[0], ax.get_xlim()
-    texts = [ruler.shorten(str(name), _MAX_SHARE * width / len(sides)) for name in names]
+    whole = [str(name) for name in names]
+    short = ruler.shorten_apart(whole, _MAX_SHARE * width / len(sides))
+    texts = [short[name] for name in whole]
     shares = {align: (max(ruler.width(texts[at]) for at in on) + ruler.size / 2) / width for align, on in sides.items()}
     span = (right - left) / max(1 - sum(shares.values()), 0.2)
     if isinstance(ticks := ax.xaxis.get_major_locator(), FewTicks):

@@ -93,7 +93,8 @@ def network_panel(program: str | None, ax: Axes, view: View) -> None:
         zorder=3,
     )
     ruler, width = Ruler(small(), "bold"), room(ax)[0]
-    names = [ruler.shorten(name, 0.3 * width) for name in genes["gene"]]
+    short = ruler.shorten_apart(genes["gene"], 0.3 * width)
+    names = [short[name] for name in genes["gene"]]
     for name, is_hub, (x, y) in zip(names, genes["is_hub"], places, strict=True):
         ax.annotate(
             name,

@@ -1,6 +1,8 @@
 """Wording numbers, and fitting text to a width without rendering it."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 
 from matplotlib import rcParams
@@ -14,6 +16,8 @@ LINE = 1.25
 _BREAK = re.compile(r"(?<![=<>≥≤+]) (?![=<>≥≤]|more$)")
 _END_OF_ID = re.compile(r"\d{4}(\.\d+)?$")
 """The last digits, with any version."""
+_END_SHARE = 0.6
+"""Of the room, for the end of a name that loses its middle."""
 _HINTING = 1.04
 """Text on a grid of pixels is up to this much wider."""
 
@@ -50,6 +54,22 @@ class Ruler:
             return text
         digits = _END_OF_ID.search(text)
         end = f"…{digits[0]}" if digits and self.width(f"{text[:2]}…{digits[0]}") <= room else "…"
+        return self._cut(text, end, room)
+
+    def shorten_apart(self, names: Iterable[str], room: float) -> dict[str, str]:
+        """Map names to short ones. Those that would then read the same lose their middle instead of their end."""
+        short = {name: self.shorten(name, room) for name in names}
+        counts = Counter(short.values())
+        for name, text in short.items():
+            if counts[text] > 1 and text != name:
+                end = name
+                while end and self.width(f"…{end}") > _END_SHARE * room:
+                    end = end[1:]
+                short[name] = self._cut(name, f"…{end.lstrip()}", room)
+        return short
+
+    def _cut(self, text: str, end: str, room: float) -> str:
+        """Return as much of a text's start as fits before `end`."""
         text = text[: int(4 * room / self.size)]
         while text and self.width(text + end) > room:
             text = text[:-1]

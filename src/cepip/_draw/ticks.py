@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from matplotlib import rcParams
@@ -57,8 +58,9 @@ class _Names(Locator):
 
 def name_ticks(axis: Axis, positions: Iterable[float], names: Iterable[object], *, upright: bool = False) -> None:
     """Label ticks with names, which never collide. On the x axis, they may stand `upright`."""
-    ruler = Ruler(small())
-    texts = ["\n".join(ruler.shorten(line, _MAX_NAME * em()) for line in str(name).split("\n")) for name in names]
+    ruler, by_name = Ruler(small()), [str(name).split("\n") for name in names]
+    short = ruler.shorten_apart(chain.from_iterable(by_name), _MAX_NAME * em())
+    texts = ["\n".join(short[line] for line in lines) for lines in by_name]
     widths = [ruler.width(text) for text in texts]
     heights = [ruler.height(text) * NAME_LINE / LINE for text in texts]
     along, across = (widths, heights) if isinstance(axis, XAxis) and not upright else (heights, widths)
