@@ -463,3 +463,10 @@ def test_long_names_that_begin_alike_stay_apart(toy):
     assert {(label[:8], label[-15:]) for label in labels} == {(stem[:8], end) for end in names.values()}
     for ax in (cepip.pl.screen(toy, show=False), cepip.pl.programs(toy, panel="B", show=False)):
         assert {item.get_text()[-4:] for item in ax.texts if "…" in item.get_text()} >= set(PARTNERS)
+
+
+def test_letters_that_the_font_lacks_get_room(toy):
+    toy.obs["donor"] = toy.obs["donor"].cat.rename_categories(lambda donor: "星形胶质细胞" * 3 + donor)
+    with quietly(UserWarning):  # matplotlib's too, of each letter
+        cepip.tl.programs(toy, donor_key="donor")
+        assert_legible(cepip.pl.programs(toy, panel="C", show=False).figure)

@@ -94,6 +94,6 @@ class Ruler:
 def _advance(path: str, letter: str) -> float:
     font = get_font(path)
     if not font.get_char_index(ord(letter)):
-        return 1.0
+        return 1.15  # of the box that matplotlib draws instead
     font.set_size(100, 72)
     return font.load_char(ord(letter), LoadFlags.NO_HINTING).linearHoriAdvance / 2**16 / 100
