@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
@@ -55,8 +56,6 @@ class ConvergenceWarning(CepipWarning):
 class Spelling:
     """How messages refer to what the user can change. This is Python's way; the command line has its own."""
 
-    current: ClassVar["Spelling"]
-
     def argument(self, name: str, value: object) -> str:
         """Name an argument, with its value unless that is `...`."""
         return f"`{name}`" if value is ... else f"`{name}={value!r}`"
@@ -65,22 +64,26 @@ class Spelling:
         """Say how to turn counts into log values."""
         return "Run `sc.pp.normalize_total(adata, target_sum=1e4)` and `sc.pp.log1p(adata)` first."
 
+    def counts_are_in(self, slot: str) -> str:
+        """Point to counts that could be normalised in place of values of the wrong kind."""
+        return f"The counts are in {slot}."
+
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Spell every message of the process in this way for a while."""
-        before, Spelling.current = Spelling.current, self
+        """Spell this thread's messages in this way for a while."""
+        token = spelling.set(self)
         try:
             yield
         finally:
-            Spelling.current = before
+            spelling.reset(token)
 
 
-Spelling.current = Spelling()
+spelling = ContextVar("spelling", default=Spelling())  # noqa: B039  # it has no state
 
 
 def arg(name: str, value: object = ...) -> str:
     """Name an argument in a message."""
-    return Spelling.current.argument(name, value)
+    return spelling.get().argument(name, value)
 
 
 def counted(number: float, noun: str) -> str:

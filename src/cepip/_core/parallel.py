@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from .blas import with_serial_blas
-from .errors import InputError, arg
+from .errors import InputError, Spelling, arg, spelling
 from .limits import check_count
 
 T = TypeVar("T")
@@ -54,11 +54,16 @@ def check_cancelled() -> None:
             raise sys.modules["distributed"].Reschedule  # not an error, in case the scheduler wants it after all
 
 
+def _start_thread(stops: tuple[threading.Event, ...], inherited: Spelling) -> None:
+    _stops.set(stops)
+    spelling.set(inherited)
+
+
 @contextmanager
 def thread_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     """Lend threads. On leaving, their work is cancelled, and they have ended."""
     stop = threading.Event()
-    pool = ThreadPoolExecutor(n_threads, initializer=_stops.set, initargs=((*_stops.get(), stop),))
+    pool = ThreadPoolExecutor(n_threads, initializer=_start_thread, initargs=((*_stops.get(), stop), spelling.get()))
     try:
         yield pool
     finally:
