@@ -183,7 +183,7 @@ def tags(n_cells):
 
 WRONG = {
     "not logged": lambda values: normalised(values, 1),
-    "not logged.": lambda values: values * np.random.default_rng(0).uniform(0.8, 1, values.shape),
+    "raw counts": lambda values: values * np.random.default_rng(0).uniform(0.8, 1, values.shape),
     "logged twice": lambda values: np.log1p(np.log1p(normalised(values))),
     "logged twice.": lambda values: np.log1p(normalised(np.log1p(normalised(values)))),
     "logged twice..": lambda values: np.log1p(np.log2(1 + normalised(values))),
@@ -242,8 +242,9 @@ def test_advice_names_only_a_plausible_slot(toy):
     toy.layers["ambiguous"] = sparse.csr_matrix(
         np.random.default_rng(0).binomial(toy.layers["counts"].toarray().astype(int), 0.05)
     )
+    toy.layers["log"] = toy.X
     with refused(toy, r"These look right: `.layers\['counts'\]` \(pass `layer='counts'`\)\."):
-        cepip.tl.cscore(toy)
+        cepip.tl.cscore(toy, layer="log")
 
 
 def test_genes_that_an_outer_join_left_missing_stop_no_other_gene(toy):

@@ -1,12 +1,11 @@
 """The one place that judges the kind of a source's values."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from math import prod
 
 from .._core.arrays import Ints
-from .._core.blocks.kind import JOINT, MIXED
+from .._core.blocks.kind import JOINT, MIXED, RESCALED
 from .._core.blocks.scale import COUNTS, EMPTY, LOG, SCALED, UNLOGGED, Scale
-from .._core.errors import CepipWarning, InputError, Spelling, arg, listing
+from .._core.errors import CepipWarning, InputError, arg, listing, spelling
 from .expression import Expression
 
 _PARTS_OF_COUNTS = {"spliced", "unspliced", "ambiguous"}
@@ -22,17 +21,22 @@ def check_kind(
     if not expression.check_values or scale == Scale():
         return ()
     kind = expression.kind.name
-    if kind in {needs, EMPTY} or scale.kind == SCALED:
-        # In a few genes, log values can be whole numbers by chance.
-        kind = kind if scale.kind == COUNTS and expression.kind.base else scale.kind
+    if scale.kind == SCALED or (kind in {needs, EMPTY} and not _could_be(expression, scale)):
+        kind = scale.kind
     if kind in {needs, EMPTY}:
         return ()
-    found = "non-integer values" if needs == COUNTS and kind in {LOG, UNLOGGED} else kind
-    found += " (negative entries)" * (kind == SCALED)
+    found = "scaled values (negative entries)" if kind == SCALED else kind
     message = f"{expression.slot} seems to hold {found}, where {needs} are expected. {_advice(expression, kind, needs)}"
     if allow_scaled and kind == SCALED:
         return (CepipWarning(message),)
     raise InputError(f"{message} {arg('check_values', False)} skips this check.")
+
+
+def _could_be(expression: Expression, scale: Scale) -> bool:
+    """Whether values that look like another kind than the source's sample may yet be of its kind."""
+    if expression.kind.name == COUNTS:
+        return not Scale.of(expression.sample[0].data).whole  # fractional counts have no mark of their own
+    return scale.kind == COUNTS and expression.kind.base is not None  # a few log values can be whole by chance
 
 
 def check_sample(expression: Expression) -> None:
@@ -56,32 +60,34 @@ def left_out_warnings(expression: Expression, lacking: Ints) -> tuple[Warning, .
 
 
 def _advice(expression: Expression, kind: str, needs: str) -> str:
-    if right := [f"{other.slot} (pass {other.arguments})" for other in _others(expression) if other.kind.name == needs]:
+    others = [other for other in expression.other_slots() if is_same_measurement(expression, other)]
+    if right := [f"{other.slot} (pass {other.arguments})" for other in others if other.kind.name == needs]:
         return f"These look right: {', '.join(right)}."
+    if counts := [other.slot for other in others if other.kind.name == COUNTS and kind != COUNTS]:
+        return f"{_remedy(expression, kind, needs)} {spelling.get().counts_are_in(counts[0])}"
+    return _remedy(expression, kind, needs)
+
+
+def _remedy(expression: Expression, kind: str, needs: str) -> str:
     if kind == JOINT and expression.is_rna.all():
         return "Normalise the counts of all cells' RNA again, alone and together."
     if not expression.is_rna.all():
         return 'Keep the features whose `feature_types` is "Gene Expression", and normalise their counts alone.'
+    if kind == RESCALED:
+        return "Use the log values from before that last step, or normalise and log the counts again."
     if kind == MIXED:
         return "Normalise and log all cells again from their counts, together or with one `target_sum`."
     if needs == LOG and kind in {COUNTS, UNLOGGED}:
         are_normalised = kind == UNLOGGED and expression.kind.step_share and expression.sample[0].max() > 1
-        return "Run `sc.pp.log1p(adata)` first." if are_normalised else Spelling.current.normalising()
+        return "Run `sc.pp.log1p(adata)` first." if are_normalised else spelling.get().normalising()
     return f"No slot of this object looks like {needs}: put them in a layer and pass {arg('layer')}."
 
 
-def _others(expression: Expression) -> Iterator[Expression]:
-    """Yield the other slots that could be the same measurement, and not a part of it."""
-    adata, own = expression.adata, expression.sample[0]
-    sources = [(None, False)] * (adata.X is not None) + [(None, True)] * (adata.raw is not None)
-    for layer, use_raw in [*sources, *((name, False) for name in adata.layers if name is not None)]:
-        if (layer, use_raw) == (expression.layer, expression.use_raw):
-            continue
-        other = replace(expression, layer=layer, use_raw=use_raw, gene_symbols=None)
-        if own.nnz > 0.99 * own.shape[0] * own.shape[1] or use_raw != expression.use_raw:
-            is_plausible = layer not in _PARTS_OF_COUNTS
-        else:
-            theirs = other.sample[0]
-            is_plausible = 0.8 < (theirs.nnz + 1) / (own.nnz + 1) * own.shape[1] / max(theirs.shape[1], 1) < 1.25
-        if is_plausible:
-            yield other
+def is_same_measurement(expression: Expression, other: Expression) -> bool:
+    """Whether another slot could hold the same molecules as a source, and not a part of them."""
+    if other.layer in _PARTS_OF_COUNTS:
+        return False
+    if not expression.has_values or other.use_raw != expression.use_raw:
+        return True
+    own, theirs = ((rows.nnz + 1) / max(prod(rows.shape), 1) for rows in (expression.sample[0], other.sample[0]))
+    return bool(own > 0.99 or 0.8 < theirs / own < 1.25)

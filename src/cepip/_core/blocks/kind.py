@@ -18,8 +18,9 @@ from ..jit import kernel
 from .matrix import Matrix
 from .scale import COUNTS, LOG, UNLOGGED, Scale
 
-TWICE, SMOOTHED, MIXED, JOINT = (
+TWICE, RESCALED, SMOOTHED, MIXED, JOINT = (
     "values that were logged twice",
+    "log values that were scaled up again after the log",
     "smoothed or imputed values (there are too few zeros)",
     "cells that were processed in different ways",
     "values that were normalised together with features other than RNA, or to different totals",
@@ -27,7 +28,8 @@ TWICE, SMOOTHED, MIXED, JOINT = (
 
 _CELLS, _RUNS_OF_CELLS, _RUNS_OF_GENES = 250, 5, 12
 _STEP_TOLERANCE, _LARGEST_STEP = 2e-3, 100
-_MIN_GENES, _MANY_GENES = 20, 100
+_SAME_TOTAL = 2e-5
+_MIN_GENES, _MANY_DETECTED = 20, 60
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ _INVERSES: dict[Kind, Callable[[Floats], Floats]] = {
 def sample_cells(matrix: Matrix) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
     """Read a few hundred cells from a few slabs. Returns them, and the positions of the cells and genes read."""
     cells = _spread(matrix.cells, {slab.cells for slab in matrix.slabs}, _RUNS_OF_CELLS)
-    cells = cells[np.unique(np.linspace(0, cells.size - 1, min(cells.size, _CELLS)).astype(int))]
+    if cells.size > _CELLS:  # in pairs, which mostly share a donor however many donors there are
+        firsts = np.linspace(0, cells.size - 2, _CELLS // 2).astype(int)
+        cells = cells[np.union1d(firsts, firsts + 1)]
     genes = _spread(matrix.genes, {slab.genes for slab in matrix.slabs}, _RUNS_OF_GENES)
     rows = sparse.csr_array((int(cells.size), int(genes.size)))
     if cells.size and genes.size:
@@ -70,13 +74,18 @@ def _spread(selected: np.ndarray, runs: set[range], count: int) -> np.ndarray:
     return np.concatenate([np.empty(0, int), *(np.arange(start, stop) for start, stop in chosen)])
 
 
-def judge_cells(rows: sparse.csr_array, is_rna: Bools) -> Kind:
-    """Judge some cells by their RNA features. Values that are not finite are ignored."""
+def judge_cells(rows: sparse.csr_array, is_rna: Bools, donors: Ints | None = None) -> Kind:
+    """Judge some cells by their RNA features. Values that are not finite are ignored.
+
+    Any `donors` may each have been normalised to a total of their own.
+    """
     rows = sparse.csr_array((np.where(np.isfinite(rows.data), rows.data, 0), rows.indices, rows.indptr), rows.shape)
     rna = rows if is_rna.all() else rows[:, is_rna]
     by_range = Scale.of(rna.data).kind
     if by_range not in {LOG, UNLOGGED}:
         return Kind(by_range)
+    if _are_partly_whole(rna):
+        return Kind(COUNTS)
     least = _least_values(rna)
     errors = _step_errors(least)
     votes = Counter(_votes(least, errors))
@@ -84,14 +93,20 @@ def judge_cells(rows: sparse.csr_array, is_rna: Bools) -> Kind:
     if len(supported) > 1:
         return Kind(MIXED)
     kind = supported[0] if supported else _by_rounded_steps(errors) or _by_logged_steps(least) or _by_totals(rna)
+    if kind is None and by_range == LOG:
+        return Kind(SMOOTHED if _is_smooth(rna) else LOG)
     if kind is None:
-        return Kind(SMOOTHED if by_range == LOG and _is_smooth(rna) else by_range)
+        return Kind(COUNTS if _are_corrected_counts(rna, least) else UNLOGGED)
+    if kind.name == UNLOGGED and supported and np.ptp(np.percentile(np.log(least[:, 0]), [25, 75])) < 0.01:
+        return Kind(COUNTS)  # a count is worth the same in every cell, so nothing was normalised
+    if kind.name == RESCALED and by_range == LOG:  # the factors are near 1
+        return Kind(LOG)
     if kind.name == COUNTS:  # and yet some are not whole
         return Kind(by_range if by_range == UNLOGGED else MIXED)
     has_others = kind.name == LOG and not is_rna.all()
     if has_others and _spread_of_totals(rows, kind) < 1e-3 < _spread_of_totals(rna, kind) / 50:
         return Kind(JOINT)
-    if kind.name == LOG and supported and (fault := _fault_of_normalising(rna, kind)):
+    if kind.name == LOG and supported and (fault := _fault_of_normalising(rna, kind, donors)):
         return Kind(fault)
     return Kind(kind.name, kind.base, votes[kind] / rna.shape[0])
 
@@ -119,6 +134,17 @@ def _least_above(data: Array, indptr: Array, bounds: Array) -> tuple[Array, Arra
             least, count = value if value < least else least, count + is_above
         found[cell], counts[cell] = least if count else np.nan, count
     return found, counts
+
+
+def _are_partly_whole(rows: sparse.csr_array) -> bool:
+    """Whether nearly every cell has many whole numbers, as where only ambiguous reads were shared among genes."""
+    is_whole = sparse.csr_array((1.0 * (rows.data % 1 == 0), rows.indices, rows.indptr), rows.shape)
+    return bool(np.mean(is_whole.sum(axis=1) >= np.diff(rows.indptr) / 4) > 0.95)
+
+
+def _are_corrected_counts(rows: sparse.csr_array, least: Floats) -> bool:
+    """Whether values without steps or a common total have zeros, and start at one count or below, as SoupX's do."""
+    return least.size > 0 and not _is_smooth(rows) and bool(np.median(least[:, 0]) <= 1)
 
 
 def _least_values(rows: sparse.csr_array) -> Floats:
@@ -159,15 +185,15 @@ def _by_rounded_steps(errors: Floats) -> Kind | None:
 
 
 def _by_logged_steps(least: Floats) -> Kind | None:
-    """Whether one log undone leaves a multiple of log(1 + step × 1, 2, 3), as a second normalisation and log do."""
+    """Whether the values are a multiple of log(1 + step × 1, 2, 3), as they are or with a second log undone."""
     logs = np.log1p(np.geomspace(1e5, 0.05, 2000)[:, None] * np.arange(1, 4))
     second, third = (logs[:, 1:] / logs[:, :1]).T
-    for kind in (kind for kind in _INVERSES if kind.name == LOG):
+    for kind in (kind for kind in _INVERSES if kind.name != TWICE):
         with np.errstate(all="ignore"):
             ratios = _INVERSES[kind](least[:, 1:3]) / _INVERSES[kind](least[:, :1])
         fits = np.abs(np.interp(ratios[:, 0], second, third, np.nan, np.nan) - ratios[:, 1]) < 1e-4
         if fits.sum() >= max(0.5 * fits.size, 10):
-            return Kind(TWICE)
+            return Kind(TWICE if kind.name == LOG else RESCALED)
     return None
 
 
@@ -183,7 +209,7 @@ def _is_smooth(rows: sparse.csr_array) -> bool:
     return bool(np.mean(np.diff(np.sort(rows.toarray(), axis=1), axis=1) == 0) < 0.1)
 
 
-def _fault_of_normalising(rows: sparse.csr_array, kind: Kind) -> str | None:
+def _fault_of_normalising(rows: sparse.csr_array, kind: Kind, donors: Ints | None) -> str | None:
     """Check that what a single count is worth falls with the cell's counts, in the same way in every cell."""
     least, n_positive = least_positive(rows)
     # Only where several genes share the least value is it sure to be a single count.
@@ -192,10 +218,16 @@ def _fault_of_normalising(rows: sparse.csr_array, kind: Kind) -> str | None:
     if units.size < 20 or units.std() < 0.05:
         return None
     ordered = np.sort(totals)
-    targets = [run for run in np.split(ordered, 1 + np.flatnonzero(np.diff(ordered) > 2e-5)) if run.size >= 5]
-    if 2 * sum(map(len, targets)) > totals.size and targets[-1][0] - targets[0][0] > np.log(1.5):
-        return MIXED
-    if rows.shape[1] < _MANY_GENES or totals.std() < 0.2:  # a divisor that varies so little ties no genes together
+    targets = ordered[1:][np.diff(ordered) < _SAME_TOTAL]  # totals that cells share were aimed at
+    if targets.size > totals.size / 4:
+        if np.ptp(targets) < np.log(1.5):
+            return None
+        is_by_donor = donors is not None and all(
+            np.ptp(totals[donors[is_sure] == donor]) < np.log(1.5) for donor in np.unique(donors[is_sure])
+        )
+        return None if is_by_donor else MIXED
+    # The sum of a few genes need not follow the depth, and a divisor that varies little ties no genes together.
+    if np.median(n_positive) < _MANY_DETECTED or totals.std() < 0.2:
         return None
     (slope, _), covariance = np.polyfit(-units, totals - units, 1, cov=True)
     return JOINT if slope + 3 * np.sqrt(covariance[0, 0]) < 0.5 else None
