@@ -28,6 +28,9 @@ class Flags(Spelling):
     def normalising(self) -> str:
         return "Pass --normalize."
 
+    def counts_are_in(self, slot: str) -> str:
+        return f"Or pass --normalize, which reads the counts in {slot}."
+
 
 def one_line(message: object) -> str:
     """Join the lines of a message."""

@@ -29,8 +29,6 @@ def check_flags(options: Namespace) -> None:
     inputs = [path.resolve() for path in (options.data, options.reference) if path is not None]
     if (options.out / ANNOTATED).resolve() in inputs:
         raise InputError("The results would replace an input file. Choose another --out.")
-    if options.normalize and (options.backed or options.use_raw):
-        raise InputError("--normalize works on .X or a layer in memory. Leave out --backed and --use-raw.")
     _check_analysis(options)
     _check_downstream(options)
     _check_ranges(options)

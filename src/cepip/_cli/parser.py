@@ -143,7 +143,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
 
     remaining = dict(METHOD_OPTIONS)
     data = run.add_argument_group("values and cells")
-    data.add_argument("--normalize", action="store_true", help="Analyse log1p of the counts per 10,000.")
+    data.add_argument("--normalize", action="store_true", help="Find the counts, and analyse log1p of them per 10,000.")
     data.add_argument(
         "--where",
         action="append",
@@ -200,7 +200,7 @@ def _add_differences(group: "argparse._ArgumentGroup") -> None:
         metavar="LEVEL",
     )
     group.add_argument(
-        "--counts-layer", metavar="NAME", help="The layer with raw counts, or X, for coupling. It is usually found."
+        "--counts-layer", metavar="NAME", help="The layer with the counts, or X or raw. They are usually found."
     )
     group.add_argument("--outcomes", help="Donor outcomes to regress on the share of Post-IP cells.", **names)
     group.add_argument("--donor-covariates", help="Variables to adjust --compare and --outcomes for.", **names)

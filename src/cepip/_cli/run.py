@@ -5,14 +5,15 @@ from argparse import Namespace
 import pandas as pd
 from anndata import AnnData
 
+from .._read.counts import add_normalised_layer, counts_unless_named
 from .._read.donor_table import read_donor_table
-from .._read.expression import Expression
+from .._read.expression import NORMALISED_LAYER, Expression
+from .._store.stored import result_keys
 from .analyse import analyse_gene, analyse_programs, excluded
 from .comparison import Comparison
 from .downstream import follow_up
 from .files import read_file
 from .mistakes import check_flags, check_names
-from .normalise import add_normalised_layer
 from .output import Findings, Output
 from .replicate import Replication
 from .where import choose_cells
@@ -37,12 +38,15 @@ def analyse(
     if replication:
         options.donor_key = options.donor_key or replication.donor_key_in(adata)
     expression = Expression(adata, options.layer, options.use_raw, options.gene_symbols, options.check_values)
+    expression = (counts_unless_named(expression) if options.normalize else expression).with_symbols()
     cells = choose_cells(adata, options.where, options.mask_obs)
     variables = check_names(expression, cells, table, options)
     expression.allowed(excluded(options))
     comparison = Comparison.plan(expression, variables, options) if options.compare else None
     if options.normalize:
-        options.layer = add_normalised_layer(expression, options.depth_key)
+        has_results = bool(result_keys(adata, "fit") or result_keys(adata, "programs"))
+        add_normalised_layer(expression, options.depth_key, may_replace=has_results)
+        options.layer, options.use_raw = NORMALISED_LAYER, False
     if replication:
         found = replication.run(adata, cells, options)
     else:

@@ -1,5 +1,7 @@
 """The one place that decides each cell's depth, and which cells are empty."""
 
+import re
+
 import numpy as np
 from anndata import AnnData
 
@@ -15,6 +17,7 @@ from .slabs import entries_by_cell
 
 _TRANSCRIPTOME, _MOST_GENES, _MANY_GENES, _PANEL = 10_000, 5_000, 100, 50
 """Numbers of genes. With more, the less evidence it takes to use a matrix's own sum."""
+_NAMES_A_TOTAL = re.compile(r"count|umi|depth|lib|read|molecule|transcript|^(total|sum)$", re.IGNORECASE)
 
 
 def depth_of_counts(expression: Expression, cells: Ints, depth_key: str | None) -> Floats:
@@ -76,6 +79,8 @@ def recorded_depth(expression: Expression, cells: Ints, depth_key: str | None) -
         if not _varies(depth := _named(expression.adata, cells, depth_key)):
             raise InputError(f"{arg('depth_key', depth_key)} is constant. Name the totals of the raw counts.")
         return depth
+    if (divisors := expression.divisors) is not None and _varies(divisors[cells]):
+        return divisors[cells]
     known = {name: values for name, values in _known_totals(expression, cells).items() if _varies(values)}
     if not (known and expression.has_values):
         return next(iter(known.values()), None)
@@ -101,6 +106,8 @@ def are_empty(expression: Expression, cells: Ints, depth_key: str | None) -> Boo
     empty = np.zeros(cells.size, bool)
     if not expression.has_values:
         return empty
+    if (divisors := expression.divisors) is not None:
+        return divisors[cells] == 0
     totals = list(_known_totals(expression, cells).values())
     if depth_key is not None and is_numeric(named := column(expression.adata.obs, depth_key, "depth_key")):
         totals = [as_floats(named)[cells]]
@@ -134,7 +141,7 @@ def _known_totals(expression: Expression, cells: Ints) -> dict[str, Floats]:
 
 
 def _other_totals(adata: AnnData, cells: Ints, own: Floats) -> list[str]:
-    names = [name for name in adata.obs.columns if isinstance(name, str) and list(adata.obs.columns).count(name) == 1]
+    names = [name for name in adata.obs.columns.drop_duplicates(keep=False) if _NAMES_A_TOTAL.search(str(name))]
     columns = {name: as_floats(values)[cells] for name in names if is_numeric(values := column(adata.obs, name, "obs"))}
     return [name for name, values in columns.items() if _share(own, values) < 0.8 and _is_part(own, values)]
 

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -35,16 +35,21 @@ from .frames import (
     texts,
 )
 from .slabs import is_on_disk, open_matrix
+from .symbols import symbol_column
 
 IN_OBS = -1
 """The position of a name that is an `.obs` column, not a gene."""
 
+NORMALISED_LAYER = "cepip_log"
+"""The counts as `--normalize` reads them. Under this name, `.uns` has their slot and `.obsm` their depth."""
 OF_ALL_FEATURES = ("total_counts", "n_counts")
 KNOWN_TOTALS = (*OF_ALL_FEATURES, "nCount_RNA", "nCount_SCT", "nCount_Spatial", "raw_sum", "nUMI")
 _KNOWN_DETECTED = ("n_genes_by_counts", "n_genes", "nFeature_RNA", "nFeature_SCT", "nFeature_Spatial", "nnz")
-_TYPE_COLUMN = re.compile(r"feature.?type|modality|assay|^type$", re.IGNORECASE)
-_RNA_TYPE = re.compile(r"gene.?expression|gex|m?rna", re.IGNORECASE)
-_OTHER_TYPE = re.compile(r"antibod|^(?:adt|hto|prot|protein)$|peak|atac|crispr|multiplexing|antigen", re.IGNORECASE)
+_TYPE_COLUMN = re.compile(r"feature.?(bio)?type|modality|assay|^type$", re.IGNORECASE)
+_RNA_TYPE = re.compile(r"gene.?expression|gex|rna", re.IGNORECASE)
+_OTHER_TYPE = re.compile(
+    r"antibod|^(?:ab|abseq|pabo|adt|hto|prot|protein)$|peak|atac|crispr|multiplexing|antigen|spike", re.IGNORECASE
+)
 
 Exclude: TypeAlias = str | Sequence[str] | Bools | None
 
@@ -63,6 +68,8 @@ class Expression:
     """Those that the kind of values is judged by; None for all."""
     levels: Sequence[Ints] = ()
     """Those cells by subset. A matrix on disk is then read once for all of the subsets."""
+    within: Ints | None = None
+    """The donors of `cells`, for a tool that works within donors. Each may then have its own target sum."""
     _totals: tuple[Ints, CellTotals] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -72,9 +79,41 @@ class Expression:
             )
         if self.use_raw and self.adata.raw is None:
             raise MissingError(f"{arg('use_raw', True)}, but there is no `.raw`. Pass {arg('use_raw', False)}.")
-        if self.layer is not None and self.layer not in self.adata.layers:
+        if self.layer is not None and self.layer not in self.adata.layers and self.counts is None:
             layers = listing(name for name in self.adata.layers if name is not None) or "none"
             raise MissingError(f"There is no {arg('layer', self.layer)}. The layers are: {layers}.")
+
+    def with_symbols(self) -> "Expression":
+        """Name the genes by their symbols, if they have ids and no column was chosen."""
+        found = self.gene_symbols or symbol_column(self._var) or (self._is_raw and symbol_column(self.adata.var))
+        return self if not found or found == self.gene_symbols else replace(self, gene_symbols=found)
+
+    def other_slots(self) -> Iterator["Expression"]:
+        """Yield the object's other matrices."""
+        layers = [(name, False) for name in self.adata.layers if name is not None]
+        for layer, use_raw in [(None, False), *([] if self.adata.raw is None else [(None, True)]), *layers]:
+            other = replace(self, layer=layer, use_raw=use_raw)
+            if (layer, use_raw) != (self.layer, self.use_raw) and other.has_values:
+                yield other
+
+    @property
+    def counts(self) -> "Expression | None":
+        """The counts, if these values are computed from them as they are read."""
+        if self.divisors is None or NORMALISED_LAYER in self.adata.layers:
+            return None
+        slot = in_memory(self.adata.uns[NORMALISED_LAYER])
+        return replace(self, layer=str(slot["layer"]) or None, use_raw=bool(slot["use_raw"]))
+
+    @cached_property
+    def divisors(self) -> Floats | None:
+        """Each cell's depth, if cepip has normalised these values by it."""
+        if self.layer == NORMALISED_LAYER and self.layer in self.adata.uns and self.layer in self.adata.obsm:
+            return np.asarray(in_memory(self.adata.obsm[NORMALISED_LAYER]), np.float64).ravel()
+        return None
+
+    @cached_property
+    def _is_raw(self) -> bool:
+        return bool((self.counts or self).use_raw)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -100,7 +139,7 @@ class Expression:
 
     @property
     def _var(self) -> Any:
-        return self.adata.raw.var if self.use_raw else self.adata.var
+        return self.adata.raw.var if self._is_raw else self.adata.var
 
     @property
     def var(self) -> pd.DataFrame:
@@ -110,11 +149,13 @@ class Expression:
     @property
     def has_values(self) -> bool:
         """Whether there is a matrix. An analysis of columns of `.obs` needs none."""
-        return self.stored is not None and self.names.size > 0
+        return self.stored is not None and self.ids.size > 0
 
     @cached_property
     def stored(self) -> Any:
         """The matrix as the AnnData holds it."""
+        if (counts := self.counts) is not None:
+            return counts.stored
         if self.use_raw or self.layer is not None:
             return self.adata.raw.X if self.use_raw else self.adata.layers[self.layer]  # type: ignore[index]
         is_absent = self.adata.isbacked and "X" not in self.adata.file
@@ -128,7 +169,7 @@ class Expression:
     @property
     def coarse_matrix(self) -> Matrix:
         """The same in larger slabs, which suit work that has a high cost for each."""
-        return self._dealt(self._opened if self._opened.is_lazy else open_matrix(self.stored, self.n_threads, 4))
+        return self._dealt(self._opened if self._opened.is_lazy else self._open(slab_scale=4))
 
     def _dealt(self, matrix: Matrix) -> Matrix:
         is_on_workers = matrix.is_lazy and active_client() is not None
@@ -143,20 +184,24 @@ class Expression:
     def _opened(self) -> Matrix:
         if self.stored is None:
             raise MissingError(f"`.X` is empty. Name the source with {arg('layer')} or {arg('use_raw', True)}.")
-        return open_matrix(self.stored, self.n_threads)
+        return self._open(slab_scale=1)
+
+    def _open(self, slab_scale: int) -> Matrix:
+        matrix = open_matrix(self.stored, self.n_threads, slab_scale)
+        return matrix if self.counts is None or self.divisors is None else matrix.normalised(self.divisors)
 
     @cached_property
     def is_rna(self) -> Bools:
-        """The features that are genes, and not antibodies, guides or peaks."""
+        """The features that are the cells' genes, and not antibodies, guides, peaks or spike-ins."""
+        is_rna = self.ids.to_numpy().astype("U5") != "ERCC-"
         for name in (name for name in self._var.columns if _TYPE_COLUMN.search(str(name))):
             codes, types = levels_of(column(self._var, name, name, ".var"))
             words = pd.Index(texts(types), dtype=object)
             are_rna, are_other = words.str.fullmatch(_RNA_TYPE), words.str.contains(_OTHER_TYPE)
-            # Census keeps biotypes under such a name, so an unknown label is not RNA only beside one that is.
-            kept = np.append(are_rna if are_rna.any() else ~are_other, True)[codes]
-            if kept.any() and not kept.all():
-                return kept
-        return np.ones(self.names.size, bool)
+            # Such a column may hold biotypes, so an unknown label is not RNA only beside the name of that assay.
+            if (kept := np.append(are_rna if are_rna.any() else ~are_other, True)[codes]).any():
+                is_rna &= kept
+        return is_rna
 
     @cached_property
     def sample(self) -> tuple[sparse.csr_array, Ints, Ints]:
@@ -166,8 +211,9 @@ class Expression:
     @cached_property
     def kind(self) -> Kind:
         """What those cells hold."""
-        rows, _, genes = self.sample
-        kind = judge_cells(rows, self.is_rna[genes])
+        rows, cells, genes = self.sample
+        donors = None if self.within is None or self.cells is None else self.within[np.searchsorted(self.cells, cells)]
+        kind = judge_cells(rows, self.is_rna[genes], donors)
         return Kind(SMOOTHED) if kind.name == LOG and not kind.step_share and self._has_too_few_zeros() else kind
 
     def _has_too_few_zeros(self) -> bool:
@@ -190,13 +236,25 @@ class Expression:
         return CellTotals(totals.sums[at], totals.detected[at], totals.least[at], totals.scale)
 
     @cached_property
+    def ids(self) -> pd.Index:
+        """The source's `var_names`."""
+        return pd.Index(np.asarray(self._var.index, object), dtype=object)
+
+    @cached_property
     def names(self) -> pd.Index:
-        """The genes' names, in stored order."""
-        names = np.asarray(self._var.index, object)
-        if self.gene_symbols is not None:
-            symbols = column(self._var, self.gene_symbols, "gene_symbols", ".raw.var" if self.use_raw else ".var")
-            names = np.where(symbols.isna(), names, symbols.astype(str).to_numpy(object))
-        return pd.Index(names, dtype=object)
+        """The genes' names, in stored order. One without a symbol keeps its id."""
+        if self.gene_symbols is None:
+            return self.ids
+        symbols = self._column(self.gene_symbols, "gene_symbols").astype(object)
+        is_known = (symbols.notna() & (symbols != "")).to_numpy()
+        return self.ids.where(~is_known, symbols.astype(str).to_numpy(object))
+
+    def _column(self, name: str, argument: str) -> pd.Series:
+        """Return a column of the genes. `.raw` often lacks those that were added to `.var` later."""
+        if self._is_raw and name not in self._var.columns and name in self.adata.var.columns:
+            values = column(self.adata.var, name, argument, ".var")
+            return values[~values.index.duplicated()].reindex(self.ids)
+        return column(self._var, name, argument, ".raw.var" if self._is_raw else ".var")
 
     @cached_property
     def labels(self) -> pd.Index:
@@ -212,21 +270,37 @@ class Expression:
     @property
     def log_base(self) -> float:
         """The base that the values show, or else the one that `scanpy.pp.log1p` recorded."""
+        if self.divisors is not None:
+            return math.e
         return self.kind.base or float(in_memory(self.adata.uns.get("log1p", {}).get("base")) or math.e)
 
+    def labels_of(self, names: Iterable[str]) -> list[str]:
+        """Return the labels of genes that are named by their ids. Other names stay as they are."""
+        names = list(names)
+        if self.gene_symbols is None or not (ids := [name for name in names if name not in self.labels]):
+            return names
+        is_named = self.ids.isin(ids) & ~self.ids.duplicated(keep=False)
+        by_id = dict(zip(self.ids[is_named], self.labels[is_named], strict=True))
+        return [by_id.get(name, name) for name in names]
+
+    def resolve(self, names: Sequence[str], argument: str, genes: Collection[str] = ()) -> list[str]:
+        """Return the labels of what a user has named: genes or columns of `.obs`. Some are known to be `genes`."""
+        for name in names:
+            if name in self.adata.obs.columns and name in self.labels and name not in genes:
+                raise InputError(f"{arg(argument)}: {name!r} is both a gene and a column of `.obs`. Rename the column.")
+        self.locate(names, argument)
+        return as_names(self.labels_of(names), argument)
+
     def locate(self, names: Sequence[str], argument: str, *, allow_obs: bool = True) -> Ints:
-        """Return each name's position among the genes, or `IN_OBS`."""
-        positions = self.labels.get_indexer(pd.Index(names, dtype=object))
+        """Return each label's or id's position among the genes, or else `IN_OBS`."""
+        positions = self.labels.get_indexer(pd.Index(self.labels_of(names), dtype=object))
         repeated = set() if self.names.is_unique else set(self.names[self.names.duplicated()])
         in_obs = set(self.adata.obs.columns if allow_obs else ())
-        for name, position in zip(names, positions, strict=True):
-            if name in repeated:
-                raise InputError(
-                    f"{arg(argument)}: more than one gene of {self.slot} is named {name!r}. Make the names unique, "
-                    f"or choose by their order: {listing(self.labels[self.names == name])}."
-                )
-            if position != IN_OBS and name in in_obs:
-                raise InputError(f"{arg(argument)}: {name!r} is both a gene and a column of `.obs`. Rename the column.")
+        for name in (name for name in names if name in repeated):
+            raise InputError(
+                f"{arg(argument)}: more than one gene of {self.slot} is named {name!r}. Make the names unique, "
+                f"or choose by their order: {listing(self.labels[self.names == name])}."
+            )
         if unknown := [name for name, at in zip(names, positions, strict=True) if at == IN_OBS and name not in in_obs]:
             hint = self.where_is(unknown[0], in_obs)
             raise MissingError(f"{arg(argument)}: {listing(unknown)} not found among the genes of {self.slot}.{hint}")
@@ -235,8 +309,7 @@ class Expression:
     def allowed(self, exclude: Exclude) -> Bools:
         """Mark the RNA features that `exclude` leaves."""
         if isinstance(exclude, str) and exclude in self._var.columns:
-            where = ".raw.var" if self.use_raw else ".var"
-            return self.is_rna & ~as_mask(column(self._var, exclude, "exclude", where), "exclude")
+            return self.is_rna & ~as_mask(self._column(exclude, "exclude"), "exclude")
         if exclude is not None and np.asarray(exclude).dtype == bool:
             if np.shape(exclude) != self.names.shape:
                 raise InputError(
@@ -247,7 +320,7 @@ class Expression:
                     f"The index of {arg('exclude')} is not `adata.var_names`. Pass `exclude.loc[adata.var_names]`."
                 )
             return self.is_rna & ~np.asarray(exclude)
-        names = as_names(exclude, "exclude", repeats=True)
+        names = self.labels_of(as_names(exclude, "exclude", repeats=True))
         known = {*self.names, *self.labels} if names else set()
         self.locate([name for name in names if name not in known], "exclude", allow_obs=False)
         return self.is_rna & ~(self.names.isin(names) | self.labels.isin(names))
@@ -255,12 +328,10 @@ class Expression:
     def where_is(self, name: str, others: Iterable[str] = ()) -> str:
         """Say where a name that was not found may be, or which of the genes and some others come close."""
         var = self.var
-        if self.gene_symbols is not None and name in var.index:
-            return f" {name!r} is in `var_names`: leave out {arg('gene_symbols')}."
         for label, values in var.select_dtypes(exclude=["number", "bool"]).items():
             if values.isin([name]).any() and 2 * values.nunique() > values.count():
                 return f" {name!r} is in a column of `.var`: pass {arg('gene_symbols', label)}."
-        if not self.use_raw and self.adata.raw is not None and name in self.adata.raw.var_names:
+        if not self._is_raw and self.adata.raw is not None and name in self.adata.raw.var_names:
             return f" {name!r} is in `.raw`: pass {arg('use_raw', True)}."
         return did_you_mean(name, [*self.names, *others])
 

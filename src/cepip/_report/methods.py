@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._store.schema import NORMALISED_LAYER
+from .._read.expression import NORMALISED_LAYER
 from .part import Part
 from .text import series
 

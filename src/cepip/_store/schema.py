@@ -20,8 +20,6 @@ DEFAULT_KEYS: dict[Kind, str] = {
     "diff_cscore": "diff_cscore",
 }
 
-NORMALISED_LAYER = "cepip_log"
-"""Where the command line puts the values that it has normalised."""
 
 EMBEDDINGS = ("umap", "tsne")
 """The report draws the states on the first of these that `.obsm` has."""

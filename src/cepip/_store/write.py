@@ -16,6 +16,7 @@ from anndata import AnnData
 from .._core.arrays import Array, Floats, Ints
 from .._core.errors import InputError
 from .._core.labels import LABELS, final_groups
+from .._read.expression import NORMALISED_LAYER
 from .._read.frames import from_codes, in_memory
 from . import checksum, migrate
 from .entry import Done
@@ -180,7 +181,7 @@ def detached(adata: AnnData) -> AnnData:
     """Return an object that shares the matrices, and can be written to without changing the original."""
     raw = None if adata.raw is None else {"X": adata.raw.X, "var": adata.raw.var}
     layers = {name: layer for name, layer in adata.layers.items() if name is not None}
-    ours = [*result_keys(adata, "fit"), *result_keys(adata, "programs")]
+    ours = [*result_keys(adata, "fit"), *result_keys(adata, "programs"), NORMALISED_LAYER]
     kept = [key for key in adata.obsm if key in ours or key.removeprefix("X_") in EMBEDDINGS]
     obsm = {key: in_memory(adata.obsm[key]) for key in kept}
     obs, var = in_memory(adata.obs).copy(), in_memory(adata.var).copy()

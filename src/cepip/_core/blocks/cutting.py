@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, Ints
+from ..arrays import Array, Floats, Ints
 from ..jit import kernel
 from .tidy import sorted_entries
 
@@ -42,6 +42,17 @@ def cut_block(block: Any, rows: Ints | None, columns: Ints | None) -> Sparse:
         if kept.nnz < indptr[-1]:  # duplicates may cancel
             kept.eliminate_zeros()
     return kept if by_cell else kept.T
+
+
+def log_normalised(counts: Sparse, depth: Floats) -> Sparse:
+    """Return log1p of canonical counts per 10,000, in double precision."""
+    size = counts.indptr[-1]
+    values = np.repeat(depth, np.diff(counts.indptr)) if counts.format == "csr" else depth[counts.indices[:size]]
+    np.divide(counts.data[:size], values, out=values)
+    np.log1p(np.multiply(values, 1e4, out=values), out=values)
+    logged = type(counts)((values, counts.indices[:size], counts.indptr), counts.shape)
+    logged.has_canonical_format = True
+    return logged
 
 
 def computable(values: Array) -> Array:

@@ -16,7 +16,7 @@ from ..arrays import Array, Floats, Ints
 from ..blas import with_serial_blas
 from ..memory import free_bytes
 from ..parallel import active_client, compute_tasks, progress, share, thread_map
-from .cutting import Sparse, cut_block
+from .cutting import Sparse, cut_block, log_normalised
 
 C = TypeVar("C")
 R = TypeVar("R")
@@ -38,6 +38,8 @@ class Slab:
     """A function that loads it, or a Dask task."""
     pick: Callable[[Ints], Sparse] | None = None
     """A function that loads only some of its genes, where the storage makes that cheaper."""
+    divisors: Floats | None = None
+    """Each cell's depth, if the slab holds counts that are to be read as log1p of counts per 10,000."""
 
 
 class Tile(NamedTuple):
@@ -55,6 +57,7 @@ class _Cut(NamedTuple):
     columns: Ints | None
     cells: slice
     genes: slice
+    divisors: Floats | None
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,12 @@ class Matrix:
     def take_genes(self, positions: Array) -> "Matrix":
         """Narrow to a mask, or to rising positions."""
         return replace(self, genes=self.genes[positions])
+
+    def normalised(self, depth: Floats) -> "Matrix":
+        """Read counts as log1p of counts per 10,000. Only the values that a pass selects are computed."""
+        divisors = np.where(depth > 0, depth, np.inf)
+        slabs = [replace(slab, divisors=divisors[slab.cells.start : slab.cells.stop]) for slab in self.slabs]
+        return replace(self, slabs=slabs)
 
     def map(self, func: Callable[[Tile], R]) -> Iterator[R]:
         """Apply a function to every tile, in one pass, and yield the results in order."""
@@ -160,7 +169,10 @@ class Matrix:
 
     def _cut(self, slab: Slab) -> _Cut | None:
         (rows, cells), (columns, genes) = _overlap(self.cells, slab.cells), _overlap(self.genes, slab.genes)
-        return _Cut(rows, columns, cells, genes) if cells.stop > cells.start and genes.stop > genes.start else None
+        if cells.stop == cells.start or genes.stop == genes.start:
+            return None
+        divisors = slab.divisors if slab.divisors is None or rows is None else slab.divisors[rows]
+        return _Cut(rows, columns, cells, genes, divisors)
 
 
 def dense_batches(sizes: Ints, longest: int | None = None) -> list[slice]:
@@ -214,7 +226,8 @@ def _apply_and_keep(
 
 
 def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
-    return func(Tile(cut_block(block, cut.rows, cut.columns), cut.cells, cut.genes))
+    values = cut_block(block, cut.rows, cut.columns)
+    return func(Tile(values if cut.divisors is None else log_normalised(values, cut.divisors), cut.cells, cut.genes))
 
 
 def _join(tiles: list[Tile]) -> Any:
