@@ -27,7 +27,8 @@ def cohort(*, counts=False):
     def logged(values):
         return np.log1p(values / obs[["total_counts"]].to_numpy() * 1e4)
 
-    x, shallow, wrong = (deep, shallow, deep * 1.1) if counts else (logged(deep), logged(shallow), deep)
+    scaled = deep * np.linspace(0.8, 1.2, len(deep))[:, None]
+    x, shallow, wrong = (deep, shallow, scaled) if counts else (logged(deep), logged(shallow), deep)
     obs["depth"], obs["kept"] = obs["total_counts"] * rng.uniform(1, 2, len(obs)), rng.random(len(obs)) < 0.8
     obs["batch"], obs["total"] = pd.Categorical(obs["donor"].cat.codes // 2), 1000
     obs["own"] = deep.sum(axis=1)
@@ -50,6 +51,7 @@ STATES = {
     "log": cohort,
     "counts": lambda: cohort(counts=True),
     "done": lambda: tl.cepip(cohort(), **WHOLE, copy=True),
+    "done on counts": lambda: tl.fit(cohort(counts=True), **NAMED, layer="log", copy=True),
     "grouped": lambda: tl.cepip(cohort(), **WHOLE, groupby="cell_type", copy=True),
     "wide": lambda: tl.cepip(cohort(), **WIDE, copy=True),
     # Recovered cells so loosely related that their p-values depend on the permutations.
@@ -59,7 +61,6 @@ STATES = {
     "falling": lambda: tl.fit(cohort(), **NAMED | FALLING, copy=True),
     "unchecked": lambda: tl.fit(cohort(), **NAMED, layer="wrong", check_values=False, copy=True),
     "moved": moved,
-    "with counts": lambda: tl.fit(cepip.datasets.simulate(500, 90, 12), **NAMED, copy=True),
     "many genes": lambda: tl.cepip(cepip.datasets.simulate(500, 200, 12), **WHOLE, copy=True),
     "shares": lambda: tl.donor_shares(state("done"), copy=True),
     "screened": lambda: tl.screen(cohort(), "GOI", copy=True),
@@ -130,7 +131,7 @@ TABLE = [
     ("compare", "done", COMPARE, {"variables": ["age"], "reference": "case", "covariates": ["age"]}),
     ("compare", "done", COMPARE, {"adjust_depth": False, "depth_key": "depth"}),
     ("compare", "done", {"variables": ["cognition"]}, {"donor_table": DONORS}),
-    ("compare", "with counts", COMPARE, {"counts_layer": "counts"}),
+    ("compare", "done on counts", COMPARE | {"depth_key": "depth"}, {"counts_layer": "shallow"}),
     ("compare", "done", COMPARE | {"counts_layer": "log", "depth_key": "depth"}, {"check_values": False}),
     ("deg", "done", {}, {"contrasts": ["PreIP_vs_PostIP"], "unit": "cell", "fdr": 0.5, "lfc": 2.2, "use_raw": True}),
     ("deg", "done", {"use_raw": False}, {"layer": "shallow", "gene_symbols": "symbol"}),

@@ -141,7 +141,9 @@ def test_a_sample_with_one_count_of_the_goi_has_a_coupling():
 
 
 def test_advice_on_the_counts_can_be_followed(analysed):
-    analysed.layers["corrected"] = analysed.layers["counts"] * 0.95
+    analysed.layers["corrected"] = (
+        analysed.layers["counts"].multiply(np.linspace(0.8, 1.2, analysed.n_obs)[:, None]).tocsr()
+    )
     with refused(analysed, "`check_values=False` skips"):
         tl.compare(analysed, "diagnosis", counts_layer="corrected")
     assert compared(analysed, "diagnosis", counts_layer="corrected", check_values=False)["pval"].count() == 3
@@ -216,7 +218,7 @@ def test_a_donor_table_is_read_as_obs_is(analysed, tmp_path):
         found = compared(
             analysed, "state", reference="control", covariates="years", donor_table=tmp_path / "donors.csv"
         )
-    assert found["n_donors"].tolist() == [23, 23]
+    assert found["n_donors"].tolist() == [23, 23, 23]
     np.testing.assert_allclose(found[NUMBERS], expected[NUMBERS])
 
 
@@ -383,7 +385,7 @@ def test_a_variable_that_a_covariate_of_the_fit_holds_is_refused(toy, tool):
 def test_a_stray_level_is_not_the_reference(toy):
     toy.obs["sex"] = np.where(toy.obs["donor"] == toy.obs["donor"].iloc[0], "?", toy.obs["sex"].astype(str))
     cepip.tl.fit(toy, "GOI", donor_key="donor")
-    with pytest.warns(cepip.CepipWarning, match="1 of 2 comparisons"):
+    with pytest.warns(cepip.CepipWarning, match="2 of 4 comparisons"):
         cepip.tl.compare(toy, "sex")
     assert "?" not in set(cepip.get.compare(toy)["reference"])
 

@@ -59,9 +59,10 @@ def test_depth_is_over_all_genes(toy):
 
 def test_bad_input_is_named(toy):
     toy.obs["twice"] = 2 * toy.obs["age"]
+    toy.layers["log"] = toy.X
     for depth_key in (None, "total_counts"):
-        with refused(toy, "non-integer values.*layer='counts'"):
-            cepip.tl.cscore(toy, GENES, depth_key=depth_key)
+        with refused(toy, "log values.*layer='counts'"):
+            cepip.tl.cscore(toy, GENES, depth_key=depth_key, layer="log")
     with refused(toy, "'age', 'twice' are collinear"):
         cepip.tl.cscore(toy, GENES, covariates=["age", "twice"], **COUNTS)
     expected = cepip.tl.cscore(toy[1:], GENES, copy=True, **COUNTS)

@@ -96,18 +96,18 @@ def test_a_users_column_is_not_replaced(toy):
 
 
 def test_symbols_and_repeated_names(toy, analysed):
-    toy.var["symbol"] = [*toy.var_names[:-2], "HK1", None]
+    toy.var["alias"] = [*toy.var_names[:-2], "HK1", None]
     toy.var_names = [f"ENSG{i}" for i in range(toy.n_vars)]
-    with refused(toy, "gene_symbols='symbol'"):
+    with refused(toy, "gene_symbols='alias'"):
         run(toy)
     with refused(toy, "more than one gene.*'HK1'"):
-        run(toy, "HK1", gene_symbols="symbol")
-    assert_same_analysis(run(toy, gene_symbols="symbol"), analysed)
+        run(toy, "HK1", gene_symbols="alias")
+    assert_same_analysis(run(toy, gene_symbols="alias"), analysed)
     cepip.tl.deg(toy, "PostIP_vs_PreIP", unit="cell", min_pct=0)
     assert (cepip.get.deg(toy)["gene"] == "HK1").sum() == 2
     toy.obs["MOD1"] = 1.0
     with refused(toy, "both a gene and a column"):
-        run(toy, gene_symbols="symbol")
+        run(toy, gene_symbols="alias")
 
 
 @pytest.mark.filterwarnings("ignore:Observation names are not unique")
@@ -277,7 +277,7 @@ def test_kernels_run_without_a_place_for_their_cache():
     [
         ("scanpy2018_10x_pbmc68k_reduced", "CST3", "use_raw=True", {"use_raw": True}),
         ("seurat_pbmc-small", "HLA-DPB1", "use_raw=True", {"use_raw": True}),
-        ("cellxgene_small_perturbations", None, "gene_symbols='feature_name'", {"gene_symbols": "feature_name"}),
+        ("cellxgene_small_perturbations", None, r"sc\.pp\.normalize_total", {}),
         ("scirpy_wu2020_200_v0_6", "NKG7", r"sc\.pp\.normalize_total", {}),
     ],
 )

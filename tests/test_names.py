@@ -142,9 +142,12 @@ def expected_plots(flags):
 def check(naming, flags, seed, capsys):
     n_types = 2 if "--groupby" in flags else 1
     adata, own = cohort(naming, seed, n_types=n_types), [*flags, "--repeats"]
+    unnamed = [] if "--gene-symbols" in flags else ["feature_name"]  # or the symbols would be shown
+    adata.var = adata.var.drop(columns=unnamed)
     if "--reference" in flags:
         first = [flag for flag in own if flag not in {"--reference", "--compare", "--outcomes"}]
         reference = cohort(naming, seed, n_types=n_types, draw=1)
+        reference.var = adata.var
         assert run(reference, [*first, "--no-figures", "--no-checks"], "reference") == 0, capsys.readouterr().err
         own = [flag for flag in flags if flag not in {"--goi", "--no-skcs"}]  # which would refit
     status, log = run(adata, own, "out"), capsys.readouterr().err
@@ -190,7 +193,6 @@ def test_the_command_finishes_whatever_the_names(seed, capsys):
     check(Naming(*kinds.split()), flags.split(), seed, capsys)
 
 
-@pytest.mark.xfail(strict=True, reason="`save` passes on matplotlib's warning of each letter in each figure")
 def test_letters_that_the_font_lacks_give_one_warning():
     adata = cepip.datasets.simulate(N_CELLS_OF_TYPE, N_GENES, N_DONORS)
     adata.var_names = ["白蛋白", *adata.var_names[1:]]

@@ -91,8 +91,9 @@ def test_format_1_and_unchecked_values():
 
 
 def test_refusals(analysed, toy):
+    analysed.layers["log"] = analysed.X
     with refused(analysed, "raw counts are expected.*layer='counts'"):
-        cepip.get.pseudobulk(analysed)
+        cepip.get.pseudobulk(analysed, layer="log")
     with refused(analysed, "Lower `min_cells`"):
         bulk_of(analysed, min_cells=10_000)
     with refused(analysed, "`sample_key`: there is no column"):

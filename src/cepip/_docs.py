@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 SCREEN_KEY = 'By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.'
+COUNTS_LAYER = "The layer with the counts. By default they are found in `.X`, a layer or `.raw`."
 ALL_SUBSETS = "One level of `groupby`. By default, all."
 
 SHARED = {
@@ -17,7 +18,7 @@ SHARED = {
     "partners": "Genes or numeric `.obs` columns, whose mean is the composite. `None` screens for them.",
     "layer": "The layer to read instead of `.X`.",
     "use_raw": "Read `.raw` instead of `.X`.",
-    "gene_symbols": "The column of `.var` in which gene names are looked up.",
+    "gene_symbols": "The column of `.var` that names the genes. By default, the symbols if `var_names` are ids.",
     "mask_obs": "The cells to use: a boolean array or `.obs` column. The result is that of subsetting first.",
     "groupby": "A column of `.obs`. Each level is analysed on its own; one that cannot be gets a status.",
     "donor_key": "The column of `.obs` that names each cell's donor.",
@@ -100,6 +101,7 @@ PARTNER_SEARCH = {
 }
 
 CSCORE = {
+    "layer": COUNTS_LAYER,
     "genes": "The genes. By default, the `n_genes` with the most counts.",
     "n_genes": "How many genes are taken by default.",
     "method": '`"robust"`, whose test is calibrated, or `"published"`, which is the R package\'s.',

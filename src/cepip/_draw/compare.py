@@ -21,7 +21,7 @@ _MAX_ROWS = 25
 _MAX_COUPLING = 2.0
 _NOT_TESTED = {
     "share": "Run cepip.tl.inflection_point, and then cepip.tl.compare, for the share.",
-    "coupling": "Pass counts_layer to cepip.tl.compare for the coupling.",
+    "coupling": "Coupling needs the counts of all cells, which cepip.tl.compare did not find.",
 }
 
 
@@ -43,7 +43,7 @@ class Shown:
             return cls(variable, None)
         rows = view.table("compare")
         hubs = rows[rows["variable"] == variable].sort_values("pval", kind="stable")["program"].unique().tolist()
-        check_choice("program", program := hubs[0] if program is None else program, hubs)
+        check_choice("program", program := hubs[0] if program is None else view.stored.gene_label(program), hubs)
         return cls(variable, program)
 
     def colors(self, view: View) -> dict[str, str]:

@@ -13,7 +13,8 @@ from .._store.programs import genes_of_programs
 from .._store.schema import obsm_name
 from .._store.stored import Stored, open_result
 from .._store.write import Target
-from .analysis import Analysis, inherited_log_depth
+from .analysis import Analysis
+from .inherited import inherited_log_depth
 from .steps.compare import CompareStep, Comparisons, State, Subset
 from .subsets import store
 

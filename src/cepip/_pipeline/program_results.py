@@ -11,7 +11,7 @@ from scipy import sparse
 from .._core.arrays import Floats, Ints
 from .._core.blocks.levels import own_scores
 from .._core.blocks.matrix import Matrix
-from .._core.errors import OK, arg, listing
+from .._core.errors import OK, arg, counted, listing
 from .._core.memory import check_fits
 from .._core.partners.adjusted import Nuisance
 from .._core.tables import Table, stack
@@ -40,8 +40,14 @@ class Programs(Result):
     correlations: Table = stored_in("tables")
     donor_scores: Table = stored_in("tables")
 
+    @property
+    def searched(self) -> str:
+        """The genes and the cells that were searched, in words."""
+        of_all = f" (of {self.n_cells:,.0f})" if self.n_cells_searched < self.n_cells else ""
+        return f"{counted(self.n_genes, 'gene')} in {counted(self.n_cells_searched, 'cell')}{of_all}"
+
     def describe(self, goi: str) -> str:
-        where = f"{self.n_genes:,.0f} genes in {self.n_cells:,.0f} cells"
+        where = self.searched
         if not self.n_programs:
             return f"Among {where}, no set rises together beyond chance."
         hubs = listing(self.programs["program"], 12)

@@ -72,6 +72,7 @@ def run_programs(
     """Search every subset and store the result. The number of passes over the matrix does not grow with the subsets."""
     n_genes = min(settings.n_genes, expression.names.size)
     check_fits(70 * n_genes**2, f"Correlating {n_genes:,} genes", f"Lower {arg('n_genes')}.")
+    expression.within = population.donor_codes
     check_sample(expression)
     allowed, depth = expression.allowed(exclude), depth_of_logs(expression, population.cells, settings.depth_key)
     levels = _choose(expression, population, settings, allowed)

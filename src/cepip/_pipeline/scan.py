@@ -20,7 +20,7 @@ from .._read.expression import Expression
 from .._read.kind import check_kind
 from .._read.population import Population, read_covariates
 from .._store.entry import Done
-from .._store.programs import partners_in_programs
+from .._store.programs import genes_in_programs, partners_in_programs
 from .._store.schema import DEFAULT_KEYS, Result, stored_in
 from .._store.stored import Stored, is_result, open_result
 from .._store.write import Target
@@ -49,7 +49,7 @@ def screen_for(adata: AnnData, key: str, gois: list[str] | None) -> Stored | Non
     if gois and key == DEFAULT_KEYS["screen"] and not is_result(adata.uns.get(key), "screen"):
         return None
     screen = open_result(adata, key, ("screen", "programs"))
-    missing = [goi for goi in gois or () if goi not in screen.gois]
+    missing = [goi for goi in gois or () if screen.gene_label(goi) not in screen.gois]
     if missing and missing != gois:
         raise InputError(f"The screen {key!r} lacks {listing(missing)}. Run `cepip.tl.screen` for all of `gois`.")
     return None if missing else screen
@@ -70,7 +70,7 @@ def run_scan(
     if unknown := [name for name in settings if name not in known]:
         raise InputError(f"`settings` has {listing(unknown)}, which these steps lack. They take {listing(known, 40)}.")
     fit, later = FitStep.from_params(settings), [kind.from_params(settings) for kind in kinds]
-    expression.locate(gois or [], "gois")
+    gois = gois and expression.resolve(gois, "gois", genes_in_programs(target.adata))
     if screen is not None:
         _check_same_values(screen, expression)
     covariates, rules = read_covariates(target.adata, relation.covariates, population.cells), ScreenSettings()

@@ -155,6 +155,7 @@ def run_screen(target: Target, screener: Screener, method: Rule, rule: PartnerRu
     if screener.gois is not None and not screener.gois:
         raise InputError("`goi` is empty. Name at least one, or pass `goi=None` to screen every gene.")
     expression.locate(screener.gois or [], "goi", allow_obs=method != "cscore")
+    expression.within = population.donor_codes if method == "adjusted" else None
     params = screener.params | expression.params | population.params | (asdict(rule) if method == "cscore" else {})
     params |= {"goi": screener.gois, "method": method, "strata": screener.strata}
     params |= {"covariates": screener.covariates, "depth_key": screener.depth_key}

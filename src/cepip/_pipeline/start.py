@@ -18,6 +18,7 @@ from .._read.frames import as_names
 from .._read.population import Population, read_covariates
 from .._store import checksum
 from .._store.entry import Done
+from .._store.programs import genes_in_programs
 from .._store.write import Target
 from .measures import Measures
 from .relation import Relation
@@ -97,7 +98,10 @@ def start_analysis(
     """Run the fit and some later steps of the method, in place of whatever the key held."""
     steps, adata = [fit, *later], target.adata
     target.check_columns(copied_to_obs(*steps))
-    expression.locate([relation.goi], "goi")
+    genes = genes_in_programs(adata)
+    relation = replace(relation, goi=expression.resolve([relation.goi], "goi", genes)[0])
+    if partners is not None:
+        partners = expression.resolve(as_names(partners, "partners"), "partners", genes)
     covariates = read_covariates(adata, relation.covariates, population.cells)
     spine = next((step.y_spine for step in later if isinstance(step, BandStep)), None)
     y_spine = None if spine is None else relation.read_spine(expression, spine, population.cells)
@@ -107,7 +111,7 @@ def start_analysis(
         pairs = list(_screened_pairs(screener, relation, by_rank=search.is_by_rank))
         params["screen"] = screener.params | {"method": "rank" if search.is_by_rank else "auto"}
     else:
-        pairs = list(_named_pairs(expression, population, relation, as_names(partners, "partners")))
+        pairs = list(_named_pairs(expression, population, relation, list(partners)))
     are_shared = population.groupby is None or partners is not None
     params["partners"] = pairs[0][3].partners["partner"].tolist() if are_shared else None
 

@@ -1,8 +1,17 @@
 """Stored programs, as lists of genes."""
 
-from .stored import Stored
+from anndata import AnnData
+
+from .._read.frames import in_memory
+from .stored import Stored, result_keys
 
 _COLUMNS = ["program", "gene", "weight", "is_hub"]
+
+
+def genes_in_programs(adata: AnnData) -> set[str]:
+    """Return the genes of all stored programs. A column of `.obs` with such a name does not make it ambiguous."""
+    tables = (in_memory(adata.uns[key]).get("tables", {}) for key in result_keys(adata, "programs"))
+    return {gene for own in tables if "program_genes" in own for gene in own["program_genes"]["gene"].unique()}
 
 
 def genes_of_programs(stored: Stored, subset: str) -> dict[str, list[str]]:

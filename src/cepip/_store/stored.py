@@ -1,6 +1,7 @@
 """Reading results back."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from .._core.arguments import conform
 from .._core.arrays import Array, Floats, Ints
 from .._core.errors import InputError, MissingError, Status, arg, listing
 from .._core.labels import LABELS
+from .._read.expression import NORMALISED_LAYER, Expression
 from .._read.frames import column, in_memory
 from .._read.population import split_by_code
 from . import checksum, migrate
@@ -55,7 +57,7 @@ def find_screen(adata: AnnData, key: str | None, goi: str | None = None) -> "Sto
     kinds: tuple[Kind, ...] = ("screen", "fit")
     defaults = ((DEFAULT_KEYS[kind], kind) for kind in kinds)
     results = [Stored(adata, name, kind) for name, kind in defaults if is_result(adata.uns.get(name), kind)]
-    with_goi = [stored for stored in results if goi is not None and goi in stored.gois]
+    with_goi = [stored for stored in results if goi is not None and stored.gene_label(goi) in stored.gois]
     return [*with_goi, *results][0] if results else Stored(adata, DEFAULT_KEYS["screen"], "screen")
 
 
@@ -124,6 +126,25 @@ class Stored:
         if self.kind == "programs":
             return set(self.table("program_genes", columns=["gene"])["gene"])
         return {self.params["goi"]} if self.kind == "fit" else set(self.table("ranking", columns=["goi"])["goi"])
+
+    @cached_property
+    def _labels_by_id(self) -> dict[str, str]:
+        """Empty if the genes are named by their ids, or if their source or symbols have been dropped."""
+        with suppress(MissingError):
+            if symbols := self.params["gene_symbols"]:
+                layer = self.params["layer"] if self.params["layer"] == NORMALISED_LAYER else None
+                source = Expression(self.adata, layer, self.params["use_raw"], symbols)
+                return dict(zip(source.ids, source.labels, strict=True))
+        return {}
+
+    def gene_label(self, name: str) -> str:
+        """Return what this result calls a gene that may be named by its id."""
+        return self._labels_by_id.get(name, name)
+
+    def var_names_of(self, labels: Iterable[str]) -> list[str]:
+        """Return what `var_names` call some of this result's genes."""
+        ids = {label: name for name, label in self._labels_by_id.items()}
+        return [ids.get(label, label) for label in labels]
 
     @cached_property
     def donor_labels(self) -> pd.Index | None:

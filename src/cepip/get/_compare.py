@@ -29,7 +29,7 @@ def compare(adata: AnnData, *, key: str = "cepip", subset: object | None = None)
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
     >>> cepip.tl.compare(adata, "diagnosis")
     >>> cepip.get.compare(adata)["level"].tolist()
-    ['case', 'case']
+    ['case', 'case', 'case']
     """
     stored = open_result(adata, key, ("fit", "programs"))
     columns = "program " * (stored.kind == "programs") + (

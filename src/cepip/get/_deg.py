@@ -4,8 +4,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.parallel import thread_count
-from .._docs import ALL_SUBSETS, documented
+from .._docs import ALL_SUBSETS, COUNTS_LAYER, documented
 from .._pipeline.pseudobulk import sum_by_sample
+from .._read.counts import counts_unless_named
 from .._read.expression import Expression
 from .._store.stored import Stored
 
@@ -57,7 +58,7 @@ def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None =
 
 
 @documented(
-    layer="The layer with raw counts. With neither this nor `use_raw`, they are read from `.X`.",
+    layer=COUNTS_LAYER,
     sample_key="A column of `.obs` that splits a donor's cells further, such as a treatment or a visit.\n"
     "Cells without a value are left out, with a warning.",
     min_cells="Leave out the rows with fewer cells.",
@@ -98,4 +99,5 @@ def pseudobulk(
     """
     stored = Stored(adata, key)
     expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    expression = counts_unless_named(expression)
     return sum_by_sample(stored, expression, subset=subset, sample_key=sample_key, min_cells=min_cells)

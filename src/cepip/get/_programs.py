@@ -19,7 +19,8 @@ def programs(
     Returns
     -------
     `subset`, `program`, `gene`, `weight` (the gene's correlation with the program's activity) and `is_hub`. With
-    `as_net`: `source`, `target` and `weight`, where the programs of several subsets are named `subset: hub`.
+    `as_net`: `source`, `target` and `weight`, where the targets are `var_names`, and the programs of several subsets
+    are named `subset: hub`.
 
     Examples
     --------
@@ -35,7 +36,7 @@ def programs(
         return genes
     are_several = subset is None and len(stored.subsets) > 1 and len(genes) > 0
     source = genes["subset"] + ": " + genes["program"] if are_several else genes["program"]
-    return pd.DataFrame({"source": source, "target": genes["gene"], "weight": genes["weight"]})
+    return pd.DataFrame({"source": source, "target": stored.var_names_of(genes["gene"]), "weight": genes["weight"]})
 
 
 @documented(subset=ALL_SUBSETS)

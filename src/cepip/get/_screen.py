@@ -101,11 +101,11 @@ def partners(
     if is_result(adata.uns.get(key or ""), "programs"):
         programs = Stored(adata, key or "", "programs")
         hubs, of_gene = partners_in_programs(programs, programs.pick(subset))
-        if goi not in of_gene:
+        if (goi := programs.gene_label(goi)) not in of_gene:
             raise MissingError(f"{goi!r} is in no program. The hubs are: {listing(hubs, 30) or 'none'}.")
         return [] if direction == "negative" else of_gene[goi]
     stored = find_screen(adata, key, goi)
-    if goi not in stored.gois:
+    if (goi := stored.gene_label(goi)) not in stored.gois:
         raise MissingError(
             f"{goi!r} was not screened.{did_you_mean(str(goi), stored.gois)} Run `cepip.tl.screen` for it."
         )

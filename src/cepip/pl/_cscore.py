@@ -53,7 +53,7 @@ def cscore(
     >>> cepip.pl.cscore(adata, key="adjusted", against="cscore")
     """
     view = View(Stored(adata, key, "cscore"), subset)
-    names = None if genes is None else as_names(genes, "genes")
+    names = None if genes is None else [view.stored.gene_label(name) for name in as_names(genes, "genes")]
     if against is not None:
         other = View(Stored(adata, against, "cscore"), subset)
         return draw_one(partial(comparison_panel, names, other), view, ax, show, title=title, legend=legend)

@@ -47,9 +47,9 @@ def screen(
     >>> cepip.tl.screen(adata)
     >>> cepip.pl.screen(adata, "GOI")
     """
-    return draw_one(
-        partial(screen_panel, goi), View(open_screen(adata, key, goi), subset), ax, show, title=title, legend=legend
-    )
+    view = View(open_screen(adata, key, goi), subset)
+    panel = partial(screen_panel, goi and view.stored.gene_label(goi))
+    return draw_one(panel, view, ax, show, title=title, legend=legend)
 
 
 @documented(contrast="The contrast. By default, the first.")

@@ -43,6 +43,7 @@ def programs(
     >>> cepip.pl.programs(adata)
     """
     view = View(Stored(adata, key, "programs"), subset)
+    program = program and view.stored.gene_label(program)
     panels: dict[str, Panel] = {
         "A": heatmap_panel,
         "B": partial(network_panel, program),

@@ -48,6 +48,6 @@ def project(
     stored = open_result(adata, key, ("fit", "programs"))
     stored.require("project")
     panels: list[Panel] = [reference_panel, new_cells_panel] if stored.kind == "fit" else [programs_panel]
-    panels.append(partial(donors_panel, program))
+    panels.append(partial(donors_panel, program and stored.gene_label(program)))
     lettered, view = dict(zip("ABC", panels, strict=False)), View(stored, subset)
     return draw_panels(lettered, view, columns=len(panels), only=panel, ax=ax, show=show, title=title, legend=legend)

@@ -20,7 +20,7 @@ __all__ = ["compare"]
     covariates="Variables of the donors or of their samples to adjust for. Categorical ones become indicators.",
     donor_table="A table indexed by donor, or the path of one (CSV, TSV or xlsx). Variables that it lacks are\n"
     "taken from `.obs`.",
-    counts_layer='The layer with the raw counts, or `"X"`. Without it, coupling is not tested.',
+    counts_layer='The layer with the counts, or `"X"` or `"raw"`. By default they are found.',
     adjust_depth="Adjust the share and the level for each sample's mean log depth, if the depth is known.",
     check_values="Refuse a `counts_layer` that does not look like counts. By default, as in the compared result.",
     key="The name of a result of :func:`cepip` or :func:`fit`, or of :func:`programs`.",
@@ -54,7 +54,7 @@ def compare(
     >>> import cepip
     >>> adata = cepip.datasets.toy()
     >>> cepip.tl.cepip(adata, "GOI", donor_key="donor")
-    >>> cepip.tl.compare(adata, "diagnosis", reference="control", covariates="age", counts_layer="counts")
+    >>> cepip.tl.compare(adata, "diagnosis", reference="control", covariates="age")
     >>> cepip.get.compare(adata)["trait"].tolist()
     ['share', 'level', 'coupling']
     """

@@ -10,6 +10,7 @@ from .._core.seeds import Rng, seed_from
 from .._docs import CSCORE, documented
 from .._pipeline.counts import CountSource
 from .._pipeline.cscore import read_groups, run_cscore, run_diff_cscore
+from .._read.counts import counts_unless_named
 from .._read.expression import Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
@@ -72,6 +73,7 @@ def cscore(
     """
     target = Target(adata, key_added, "cscore", copy)
     expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    expression = counts_unless_named(expression).with_symbols()
     return run_cscore(
         target,
         CountSource(
@@ -147,6 +149,7 @@ def diff_cscore(
     """
     target = Target(adata, key_added, "diff_cscore", copy)
     expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    expression = counts_unless_named(expression).with_symbols()
     return run_diff_cscore(
         target,
         CountSource(

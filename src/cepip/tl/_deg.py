@@ -4,7 +4,8 @@ from anndata import AnnData
 
 from .._core.deg import DegSettings, DegTest, Unit
 from .._docs import documented
-from .._pipeline.analysis import Analysis, inherited_expression
+from .._pipeline.analysis import Analysis
+from .._pipeline.inherited import inherited_expression
 from .._pipeline.steps.deg import Contrasts, DegStep
 
 __all__ = ["deg"]

@@ -127,7 +127,7 @@ def cepip(
         ValidateStep(),
     ]
     target = Target(adata, key_added, "fit", copy)
-    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)).with_symbols()
     return start_analysis(
         target,
         expression,
@@ -200,7 +200,7 @@ def fit(
     dtype('bool')
     """
     target = Target(adata, key_added, "fit", copy)
-    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)).with_symbols()
     return start_analysis(
         target,
         expression,

@@ -9,14 +9,15 @@ from .._core.parallel import thread_count
 from .._core.partners.rules import Rule
 from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
-from .._docs import SCREEN_KEY, documented
-from .._pipeline.analysis import inherited_expression, inherited_population
+from .._docs import COUNTS_LAYER, SCREEN_KEY, documented
 from .._pipeline.check_partners import run_check
 from .._pipeline.counts import CountSource, PartnerRule
+from .._pipeline.inherited import inherited_expression, inherited_population
 from .._pipeline.relation import Relation
 from .._pipeline.scan import run_scan, screen_for
 from .._pipeline.screen import Screener, run_screen
 from .._pipeline.start import later_steps
+from .._read.counts import counts_unless_named
 from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
@@ -105,10 +106,11 @@ def screen(
         fdr=fdr,
     )
     expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    expression = (counts_unless_named(expression) if method == "cscore" else expression).with_symbols()
     screener = Screener(
         expression,
         read_population(expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key),
-        None if goi is None else as_names(goi, "goi"),
+        None if goi is None else expression.resolve(as_names(goi, "goi"), "goi"),
         settings,
         exclude=exclude,
         seed=seed_from(rng),
@@ -121,7 +123,7 @@ def screen(
 
 @documented(
     key=SCREEN_KEY,
-    layer="The layer with the counts. By default, `.X`.",
+    layer=COUNTS_LAYER,
     mask_obs="Needed only if the screen was given an array as its mask: that array.",
     min_est="A confirmed partner's estimate is at least this, in the direction of its rank correlation.",
     fdr="A confirmed partner's p, adjusted over the screen's pairs, is below this.",
@@ -164,6 +166,7 @@ def check_partners(
     expression = inherited_expression(
         stored, layer=layer, use_raw=use_raw, check_values=check_values, n_threads=thread_count(n_jobs)
     )
+    expression = counts_unless_named(expression)
     population = inherited_population(stored, expression, mask_obs=mask_obs, depth_key=depth_key)
     source = CountSource(expression, depth_key, as_names(covariates, "covariates"))
     return run_check(target, stored, population, source, PartnerRule(min_est, fdr))
@@ -220,6 +223,7 @@ def scan(
     screen, n_threads = screen_for(adata, screen_key, names), thread_count(n_jobs)
     if screen is None:
         expression = Expression(adata, layer, bool(use_raw), gene_symbols, check_values is not False, n_threads)
+        expression = expression.with_symbols()
         population = read_population(
             expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key
         )

@@ -70,7 +70,7 @@ def programs(
     settings = ProgramSettings(
         n_genes, min_size, max_size, max_cells, as_names(covariates, "covariates"), depth_key, seed_from(rng)
     )
-    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs))
+    expression = Expression(adata, layer, use_raw, gene_symbols, check_values, thread_count(n_jobs)).with_symbols()
     population = read_population(
         expression, mask_obs=mask_obs, groupby=groupby, donor_key=donor_key, depth_key=depth_key
     )

@@ -77,7 +77,7 @@ def project(
         raise InputError(f"This would replace the reference's result. Pass {arg('copy', True)}, or a `key_added`.")
     step = ProjectStep(known.file, key, known.subset, scale, seed_from(rng))
     expression = Expression(adata, layer, use_raw, None, check_values, thread_count(n_jobs))
-    expression = replace(expression, gene_symbols=known.gene_symbols(gene_symbols, expression))
+    expression = replace(expression, gene_symbols=known.gene_symbols(gene_symbols, expression)).with_symbols()
     depth_key = known.inherited("depth_key", depth_key, adata.obs.columns)
     population = read_population(
         expression,

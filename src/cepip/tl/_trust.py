@@ -8,7 +8,8 @@ from anndata import AnnData
 from .._core.seeds import Rng, seed_from
 from .._core.trust.controls import ControlSettings
 from .._docs import documented
-from .._pipeline.analysis import Analysis, inherited_expression
+from .._pipeline.analysis import Analysis
+from .._pipeline.inherited import inherited_expression
 from .._pipeline.steps.bend import BendStep
 from .._pipeline.steps.controls import ControlsStep
 from .._pipeline.steps.stability import StabilityStep

@@ -42,6 +42,7 @@ def project_programs(
 ) -> AnnData | None:
     """Project every subset, and store the result as programs of these cells."""
     adata, stored = target.adata, reference.stored
+    expression.within = population.donor_codes
     check_sample(expression)
     names = reference.names_in(expression, stored.gois, gene_symbols)
     levels: dict[str, str] = {}

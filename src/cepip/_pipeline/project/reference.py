@@ -98,10 +98,12 @@ class Reference:
         namings = [stored]
         for own in self._sources():
             at = own.labels.get_indexer(stored)
-            for column in (None, *[gene_symbols] * (gene_symbols in own.var.columns)):
+            symbols = gene_symbols if gene_symbols in own.var.columns else own.with_symbols().gene_symbols
+            for column in dict.fromkeys([None, symbols]):
                 labels = np.append(replace(own, gene_symbols=column).labels.to_numpy(), "")
                 namings.append(stored.where(at < 0, labels[at]))
-        found = (_across_suffixes(names, expression.labels) for names in namings)
+        labelled = (pd.Index(expression.labels_of(names), dtype=object) for names in namings)
+        found = (_across_suffixes(names, expression.labels) for names in labelled)
         best = max(found, key=lambda names: np.count_nonzero(names.isin(expression.labels)))
         return dict(zip(stored, best, strict=True))
 

@@ -16,10 +16,11 @@ from ..._core.blocks.totals import gene_totals, set_means
 from ..._core.compare.model import Effect
 from ..._core.compare.traits import Measured, sample_couplings, sample_means
 from ..._core.cscore.jackknife import sums_by_unit
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, MissingError, Spelling, arg, listing
+from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, Spelling, arg, listing, spelling
 from ..._core.labels import POST_IP
 from ..._core.ranks.order import adjust_fdr
 from ..._core.tables import Table, stack
+from ..._read.counts import find_counts, named_counts
 from ..._read.depth import depth_of_counts
 from ..._read.donor_variables import DonorTable, Reference, reference_param, references_of
 from ..._read.expression import IN_OBS, Expression
@@ -27,6 +28,7 @@ from ..._read.kind import check_finite, check_kind
 from ..._store.donors import DonorValues
 from ..._store.schema import Result, stored_in
 from ..._store.stored import Stored
+from ..inherited import inherited_expression
 from ..samples import Samples, check_of_samples, sort_into_samples
 from ..step import Figure, Run, Step, unstored
 from .fit import MIN_CELLS, Fit, FitStep
@@ -48,6 +50,7 @@ class Comparisons(Result):
     compare: Table = stored_in("tables")
     compare_samples: Table = stored_in("tables")
     compare_curves: Table = stored_in("tables")
+    compare_no_coupling: str | None = stored_in("summary")
 
     def describe(self, goi: str) -> str:
         rows = pd.DataFrame(self.compare).dropna(subset="pval").sort_values("pval", kind="stable")
@@ -150,12 +153,18 @@ class CompareStep(Step):
                 columns[name] = values.by_cell(name, argument, cells, donors)
                 check_of_samples(columns[name], donors, name, argument)
         references = references_of({name: columns[name] for name in self.variables}, self.reference)
-        counts, results, start = self._open_counts(stored, list(subsets.values())), {}, 0
+        counts, no_coupling, results, start = None, None, {}, 0
+        try:
+            counts = self._open_counts(stored, list(subsets.values()))
+        except InputError as error:
+            if self.counts_layer is not None:
+                raise
+            no_coupling = str(error)
         for name, subset in subsets.items():
             own = {name: column.iloc[start : start + subset.cells.size] for name, column in columns.items()}
             depth, start = None if log_depth is None else log_depth[subset.cells], start + subset.cells.size
             result = self._compare_subset(subset, own, references, depth, counts)
-            results[name] = replace(result, warnings=values.warnings + result.warnings)
+            results[name] = replace(result, compare_no_coupling=no_coupling, warnings=values.warnings + result.warnings)
         return results
 
     def _check_design(self, stored: Stored) -> None:
@@ -171,28 +180,25 @@ class CompareStep(Step):
                 f"Remove it from {arg('variables')} and {arg('covariates')}."
             )
 
-    def _open_counts(self, stored: Stored, subsets: list[Subset]) -> "_Counts | None":
-        if self.counts_layer is None:
-            return None
+    def _open_counts(self, stored: Stored, subsets: list[Subset]) -> "_Counts":
         adata, params = stored.adata, stored.params
         if params.get("expressed_only"):
-            raise InputError(
-                f"Coupling needs the cells in which the GOI is 0, and {arg('expressed_only')} left them out. "
-                f"Rerun `cepip.tl.cepip` without it, or pass no {arg('counts_layer')}."
-            )
-        if self.counts_layer != "X" and self.counts_layer not in adata.layers:
-            layers = listing(name for name in adata.layers if name is not None) or "none"
-            raise MissingError(f"There is no {arg('counts_layer', self.counts_layer)}. The layers are: {layers}.")
-        layer = self.counts_layer if self.counts_layer in adata.layers else None
-        check_values = params["check_values"] if self.check_values is None else self.check_values
+            raise InputError(f"It needs the cells in which the GOI is 0, and {arg('expressed_only')} left them out.")
         levels = [subset.cells for subset in subsets]
         cells = np.sort(np.concatenate(levels))
-        expression = Expression(adata, layer, False, params["gene_symbols"], check_values, cells=cells, levels=levels)
+        source = replace(inherited_expression(stored, check_values=self.check_values), cells=cells, levels=levels)
+        with CountsLayer().in_use():
+            expression = named_counts(source, self.counts_layer) if self.counts_layer else find_counts(source)
+        if expression is None:
+            raise InputError(f"It needs the counts, and none were found. Name their layer as {arg('counts_layer')}.")
         depth = np.zeros(adata.n_obs)
-        with _CountsLayer().in_use():
+        with CountsLayer().in_use():
             depth[cells] = depth_of_counts(expression, cells, self.depth_key or params.get("depth_key"))
         names = [name for subset in subsets for state in subset.states for name in state.genes]
-        genes = np.setdiff1d(expression.locate(list(dict.fromkeys(names)), "counts_layer"), IN_OBS)
+        names = list(dict.fromkeys(names))
+        if IN_OBS in (genes := expression.locate(names, "counts_layer")):
+            raise InputError(f"Coupling is of genes, and {listing(np.array(names)[genes == IN_OBS])} is a column.")
+        genes = np.sort(genes)
         matrix = expression.matrix.take_cells(cells).take_genes(genes)
         return _Counts(expression, depth, matrix.held(PANEL_ENTRIES) if matrix.is_by_cells else matrix, cells, genes)
 
@@ -243,11 +249,11 @@ class CompareStep(Step):
         )
 
 
-class _CountsLayer(Spelling):
+class CountsLayer(Spelling):
     """Has the shared checks of counts name the arguments that this tool has."""
 
     def __init__(self) -> None:
-        self._outer = Spelling.current
+        self._outer = spelling.get()
 
     def argument(self, name: str, value: object) -> str:
         if name == "layer":
@@ -270,18 +276,14 @@ class _Counts:
         """Yield for each state cells × 2: the GOI's counts, and the sum of its partners'. States share passes."""
         expression, sets = self.expression, []
         for state in subset.states:
-            if IN_OBS in (genes := expression.locate(state.genes, "counts_layer")):
-                raise InputError(
-                    f"Coupling is of genes, and {listing(np.array(state.genes)[genes == IN_OBS])} is a column of "
-                    f"`.obs`. Pass no {arg('counts_layer')}."
-                )
+            genes = expression.locate(state.genes, "counts_layer")
             sets += np.split(np.searchsorted(self.genes, genes), [1])
         matrix, genes = (
             self.matrix.take_cells(np.searchsorted(self.cells, subset.cells)),
             np.unique(np.concatenate(sets)),
         )
         totals = gene_totals(matrix.take_genes(genes))
-        with _CountsLayer().in_use():
+        with CountsLayer().in_use():
             check_finite(expression, self.genes[genes[~totals.is_finite]])
             check_kind(expression, totals.scale, COUNTS)
         means = (mean for batch in set_means(matrix, sets) for mean in batch)

@@ -1,6 +1,7 @@
 """The programs."""
 
 from ..._core.errors import counted
+from ..._pipeline.program_results import Programs
 from ..methods import adjusted_for, values_read
 from ..part import Part, records
 from ..text import FDR, TOP, Aside, Passage, Table, first_of, number, series, stated
@@ -16,7 +17,7 @@ def programs(part: Part) -> Passage:
         hubs = part.table("programs")["program"]
         text = f"These cells were scored for {counted(len(hubs), 'program')} of {part.reference}: {series(hubs, TOP)}."
         return Passage("programs", [text], brief="")
-    among = f"{counted(found['n_genes'], 'gene')} in {counted(found['n_cells'], 'cell')}"
+    among = part.result("programs", Programs).searched
     methods = [
         values_read(part),
         f"Programs of {params['min_size']} to {params['max_size']} genes were sought among up to {params['n_genes']:,} "
