@@ -29,9 +29,11 @@ def _read_h5ad(path: Path, *, backed: bool) -> anndata.AnnData:
     with h5py.File(path) as file:
         if "mod" in file:
             raise InputError("it holds a MuData. Write one modality to an h5ad file.")
+        if "col_attrs" in file:
+            raise InputError(f"it is a loom file. {_conversion('read_loom', path)}")
+        if any(isinstance(group, h5py.Group) and "barcodes" in group for group in file.values()):
+            raise InputError(f"it is a 10x Genomics file. {_conversion('read_10x_h5', path)}")
         if "obs" not in file:
-            if any(f"{name}/barcodes" in file for name in file):
-                raise InputError("it is a 10x file. Convert it first, with scanpy.read_10x_h5.")
             raise InputError("it is an HDF5 file, but holds no AnnData. Convert it first.")
         # Backed mode fails without X, and would load the layers in any case.
         backed = backed and "X" in file
@@ -39,6 +41,8 @@ def _read_h5ad(path: Path, *, backed: bool) -> anndata.AnnData:
 
 
 def _read_zarr(path: Path, *, backed: bool) -> anndata.AnnData:
+    if any(path.glob("*matrix.mtx*")):
+        raise InputError(f"it is a 10x Genomics folder. {_conversion('read_10x_mtx', path)}")
     if not (path / "obs").exists():
         raise InputError("the folder holds no AnnData. Of a SpatialData, name one folder in its tables.")
     if not backed:
@@ -53,12 +57,18 @@ def _read_zarr(path: Path, *, backed: bool) -> anndata.AnnData:
     return adata
 
 
+def _conversion(reader: str, path: Path) -> str:
+    return f"Convert it in Python: `scanpy.{reader}({str(path)!r}).write_h5ad('data.h5ad')`."
+
+
 def _cause(error: Exception) -> str:
     match error:
         case InputError():
             return str(error)
         case BlockingIOError():
             return "it is locked by a program that has it open for writing. Close it there."
+        case OSError() if "unable to lock" in str(error):
+            return "its file system has no locks. Set the environment variable HDF5_USE_FILE_LOCKING=FALSE."
         case PermissionError():
             return f"{error.strerror}."
         case MemoryError():
@@ -68,13 +78,3 @@ def _cause(error: Exception) -> str:
     if type(error).__name__ == "IORegistryError":  # anndata does not export the class
         return f"its format is newer than anndata {version('anndata')} reads. Upgrade anndata."
     return f"it is damaged or incomplete ({error}). Copy or write it again."
-
-
-def write_file(adata: anndata.AnnData, path: Path) -> None:
-    """Write an h5ad file, even if it was read from a later anndata's."""
-    # With a chunk cache, HDF5 meets a full disk only while closing, where it cannot raise, and then crashes.
-    with anndata.settings.override(allow_write_nullable_strings=True), h5py.File(path, "w", rdcc_nbytes=0) as file:
-        # Every HDF5 reads gzip. Higher levels take longer, and save no more.
-        anndata.io.write_elem(file, "/", adata, dataset_kwargs={"compression": "gzip", "compression_opts": 1})
-        if adata.raw is None:
-            file.pop("raw", None)  # earlier anndatas cannot read a stored None
