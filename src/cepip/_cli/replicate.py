@@ -3,19 +3,27 @@
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from anndata import AnnData
 
 from .. import tl
-from .._core.errors import AnalysisError, InputError, listing
+from .._core.errors import AnalysisError, InputError, MissingError, listing
 from .._read.frames import did_you_mean, identities
 from .._read.reference import open_reference
 from .._report.census import Census
+from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored, open_result, result_keys
 from .messages import about
 from .output import Findings
-from .where import Cells
+from .where import Cells, column_name
+
+
+class Level(NamedTuple):
+    """The cells that an analysis is of."""
+
+    column: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -23,9 +31,7 @@ class Replication:
     """The reference's results. Those of a run by `--groupby` without `--goi` are each of one level."""
 
     reference: AnnData
-    results: dict[Stored, str]
-    """Each with that level, if it has one."""
-    groupby: str | None
+    results: dict[Stored, Level | None]
 
     @classmethod
     def open(cls, path: Path, level: str | None) -> Self:
@@ -36,19 +42,19 @@ class Replication:
             raise InputError(
                 f"--reference: {str(path)!r} holds no analysis and no programs. Name the 05_annotated.h5ad of a run."
             )
-        groupby, census = next((own.params["groupby"] for own in results if own.is_split), None), Census(reference)
-        levels = dict.fromkeys(results, "")
-        for stored in results:
-            if groupby and stored.kind == "fit" and not stored.is_split:
-                levels[stored] = census.level(groupby, stored.positions()) or ""
+        census = Census(reference)
+        groupby = next((stored.params["groupby"] for stored in results if stored.is_split), None)
+        levels = {stored: _level_of(stored, census, groupby) for stored in results}
         if level is None:
-            return cls(reference, levels, groupby)
-        known = [name for stored in results if stored.is_split for name in stored.subsets]
-        if level not in known:
-            fix = f"Its levels are: {listing(dict.fromkeys(known), 30)}." if known else "It has no levels."
+            return cls(reference, levels)
+        names = {
+            stored: stored.subsets if stored.is_split else [own.name] if own else [] for stored, own in levels.items()
+        }
+        if not (wanted := [stored for stored in results if level in names[stored]]):
+            known = list(dict.fromkeys(name for own in names.values() for name in own))
+            fix = f"Its levels are: {listing(known, 30)}." if known else "It has no levels."
             raise InputError(f"--reference-level: the reference has no {level!r}.{did_you_mean(level, known)} {fix}")
-        wanted = (stored for stored in results if level in (stored.subsets if stored.is_split else [levels[stored]]))
-        return cls(reference, dict.fromkeys(wanted, ""), None)
+        return cls(reference, dict.fromkeys(wanted))
 
     def donor_key_in(self, adata: AnnData) -> str | None:
         """Return the reference's column of donors, if the new data have one of that name."""
@@ -57,38 +63,41 @@ class Replication:
 
     def run(self, adata: AnnData, cells: Cells, options: Namespace) -> Findings:
         """Project each result. One that cannot be, as for missing partners, ends the run only if no other can."""
-        found, failures, by_level = Findings(), [], self._split(adata, cells, options.groupby)
+        found, failures = Findings(), []
         for stored, level in self.results.items():
-            # The programs warn of the levels that the new cells lack.
-            if (own := by_level.get(identities([level])[0]) if level else cells) is None:
-                continue
+            name, what = level.name if level else "", "programs"
+            if stored.kind == "fit":
+                what = f"analysis of {stored.params['goi']}"
             try:
-                with about(level):
+                own = self._cells_of(level, adata, cells, options.groupby) if level else cells
+                if own is None:
+                    continue  # the programs warn of the levels that the new cells lack
+                with about(name):
                     self._project(adata, stored, own, None if level else options.groupby, options)
-            except AnalysisError as error:
+            except (AnalysisError, MissingError) as error:
                 failures.append(error)
-                what = f"analysis of {stored.params['goi']}" if stored.kind == "fit" else "programs"
-                found.note(level, f"The reference's {what} could not be applied. {error}")
+                found.notes.add(f"The reference's {what} could not be applied. {error}", level=name)
                 continue
             if stored.kind == "fit":
-                found.analyses[stored.key] = level
+                found.analyses[stored.key] = name
             else:
                 found.programs.append(stored.key)
         if not (found.analyses or found.programs):
-            raise failures[0]
+            raise failures[0] if failures else InputError(f"No cell is of the reference's levels. {self._choices}")
         return found
 
-    def _split(self, adata: AnnData, cells: Cells, groupby: str | None) -> dict[str, Cells]:
-        if self.groupby is None or not any(self.results.values()):
-            return {}
-        if groupby is None and self.groupby not in adata.obs.columns:
-            raise InputError(
-                f"The reference was analysed by {self.groupby!r}, and there is no such column here. Name the column "
-                f"with its levels as --groupby, or one of them as --reference-level: "
-                f"{listing(filter(None, self.results.values()), 30)}."
+    @property
+    def _choices(self) -> str:
+        names = listing(dict.fromkeys(level.name for level in self.results.values() if level), 30)
+        return f"Name the column with its levels as --groupby, or one of them as --reference-level: {names}."
+
+    def _cells_of(self, level: Level, adata: AnnData, cells: Cells, groupby: str | None) -> Cells | None:
+        if groupby is None and level.column not in adata.obs.columns:
+            raise AnalysisError(
+                f"The reference was analysed by {level.column!r}, and there is no such column here. {self._choices}"
             )
-        by_level = cells.by_level(adata, groupby or self.groupby)
-        return dict(zip(identities(by_level), by_level.values(), strict=True))
+        by_level = cells.by_level(adata, groupby or level.column)
+        return dict(zip(identities(by_level), by_level.values(), strict=True)).get(identities([level.name])[0])
 
     def _project(self, adata: AnnData, stored: Stored, cells: Cells, groupby: str | None, options: Namespace) -> None:
         tl.project(
@@ -107,3 +116,16 @@ class Replication:
             check_values=options.check_values,
             n_jobs=options.n_jobs,
         )
+
+
+def _level_of(stored: Stored, census: Census, groupby: str | None) -> Level | None:
+    """Return the level of an analysis. Its mask names it, whatever later runs have left beside it."""
+    if stored.kind != "fit" or stored.is_split:
+        return None
+    mask = "" if stored.key == DEFAULT_KEYS["fit"] else stored.params["mask_obs"] or ""
+    named = [column for column in stored.adata.obs.columns if column_name([f"{column}="]) in mask]
+    for column in [*named, groupby] if groupby else named:
+        name = census.level(column, stored.positions())
+        if name is not None and (column == groupby or mask.endswith(column_name([f"{column}={name}"]))):
+            return Level(column, name)
+    return None

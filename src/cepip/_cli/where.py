@@ -40,12 +40,17 @@ class Cells:
         """Return a `mask_obs`: a column that is named after the conditions, so that a result says what it is of."""
         if not self.conditions:
             return None
-        name = " & ".join(self.conditions).replace("/", "\N{DIVISION SLASH}")  # h5ad cannot hold a slash
+        name = column_name(self.conditions)
         if name not in adata.obs.columns:
             adata.obs[name] = self.mask
         elif not np.array_equal(as_mask(column(adata.obs, name, "where"), "where"), self.mask):
             raise InputError(f"--where: the column {name!r} of `.obs` marks other cells. Rename it.")
         return name
+
+
+def column_name(conditions: Sequence[str]) -> str:
+    """Name the column that marks the cells which meet some conditions."""
+    return " & ".join(conditions).replace("/", "\N{DIVISION SLASH}")  # h5ad cannot hold a slash
 
 
 def choose_cells(adata: AnnData, where: Sequence[Sequence[str]], mask_obs: str | None) -> Cells:
