@@ -79,13 +79,14 @@ def test_the_annotated_file_is_compressed(flags):
 @pytest.mark.parametrize(
     ("error", "cause"), [(ValueError("No slashes"), "No slashes."), (OSError(errno.ENOSPC, "HDF5's words"), "No space")]
 )
-def test_the_report_outlives_the_annotated_file(monkeypatch, capsys, error, cause):
+def test_the_report_outlives_the_annotated_file(monkeypatch, capsys, faults, error, cause):
     def fail(_, path):
         path.write_text("half")
         raise error
 
     monkeypatch.setattr(output, "write_file", fail)
     assert run() == 0
+    assert faults.pop().exc_info[1] is error
     for text in (capsys.readouterr().err, REPORT.read_text("utf-8")):
         assert f"05_annotated.h5ad could not be written, and is left out: {cause}" in text
     assert sorted(path.name for path in REPORT.parent.iterdir()) == [
@@ -141,7 +142,15 @@ def test_a_newer_file(capsys):
     assert "Upgrade anndata" in refusal(capsys)
 
 
-@pytest.mark.parametrize(("name", "cause"), [("matrix/barcodes", "10x"), ("mod/rna", "MuData"), ("x", "no AnnData")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("matrix/barcodes", "scanpy.read_10x_h5('other.h5')"),
+        ("col_attrs/CellID", "scanpy.read_loom('other.h5')"),
+        ("mod/rna", "MuData"),
+        ("x", "no AnnData"),
+    ],
+)
 def test_hdf5_of_another_kind(capsys, name, cause):
     with h5py.File("other.h5", "w") as file:
         file[name] = [0]

@@ -175,7 +175,8 @@ def test_cell_types_get_one_page_with_an_index(toy, tmp_path, has_one_key):
 
 def test_programs_alone_make_a_report(toy, tmp_path):
     cepip.tl.programs(toy, donor_key="donor")
-    page = saving.save_with(toy, tmp_path, keys=[], source="toy", figures=False).read_text("utf-8")
+    saving.save_with(toy, tmp_path, keys=[], source="toy", figures=False)
+    page = (tmp_path / "00_report.html").read_text("utf-8")
     said = opening(Outline.of([Part(Stored(toy, "cepip_programs", "programs"), "all")], "toy"))
     assert list(said) == ["What was analysed", "What was found", "How far to trust it"]
     assert all(text in start(page) for texts in said.values() for text in texts)

@@ -20,6 +20,7 @@ from .._pipeline.steps.inflection import InflectionStep
 from .._pipeline.steps.skcs import SkcsStep
 from .._report.folder import Names
 from .._store.schema import DEFAULT_KEYS
+from .._store.stored import Stored
 from .messages import about
 from .output import Findings
 from .parser import given
@@ -73,17 +74,21 @@ def analyse_programs(adata: AnnData, cells: Cells, options: Namespace) -> Findin
         rows = genes[genes["subset"] == level] if options.groupby else genes
         gois = rows["program"].unique().tolist()[:_MAX_TRIED]
         if gois and options.program:
-            gois = [options.program] if options.program in set(rows["gene"]) else []
+            wanted = Stored(adata, _PROGRAMS, "programs").gene_label(options.program)
+            gois = [wanted] if wanted in set(rows["gene"]) else []
             if not gois:
-                found.note(level, f"{options.program} is in no program, so the method did not run.")
+                found.notes.add(f"{options.program} is in no program, so the method did not run.", level=level)
         if gois:
             key = keys(f"{_ANALYSIS}_{level}") if options.groupby else _ANALYSIS
-            with about(level):
+            with (
+                about(level),
+                found.notes.optional("The method did not run", level=level, may_refuse=True),
+            ):
                 is_stored, note = _run_on_first_that_finishes(adata, gois, options, cells=own, level=level, key=key)
-            if is_stored:
-                found.analyses[key] = level
-            if note:
-                found.note(level, note)
+                if is_stored:
+                    found.analyses[key] = level
+                if note:
+                    found.notes.add(note, level=level)
     return found
 
 

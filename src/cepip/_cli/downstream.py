@@ -1,13 +1,13 @@
 """What follows the method: donors, conditions, genes and the checks of trust."""
 
 from argparse import Namespace
+from functools import partial
 
 import pandas as pd
 from anndata import AnnData
 
 from .. import get, tl
 from .._core.deg import CONTRASTS, DegSettings
-from .._core.errors import InputError
 from .._pipeline.steps.associate import AssociateStep
 from .._report.checks import run_cheap_checks
 from .._store.stored import Stored
@@ -21,24 +21,28 @@ def follow_up(
     adata: AnnData, found: Findings, comparison: Comparison | None, table: pd.DataFrame | None, options: Namespace
 ) -> None:
     """Run the later steps on each result, as far as it allows them."""
+    notes = found.notes
     if not found.analyses and (options.outcomes or options.deg in {"donor", "cell"}):
-        found.note("", "There are no states, so neither outcomes nor genes were tested.")
+        notes.add("There are no states, so neither outcomes nor genes were tested.")
     for key, level in found.analyses.items():
+        optional = partial(notes.optional, level=level, may_refuse=True)
+        has_states = "group" in Stored(adata, key).cell_values
         with about(level):
-            for note in run_cheap_checks(adata, key, options.n_jobs) if options.checks else ():
-                found.note(level, note)
-            has_states = "group" in Stored(adata, key).cell_values
+            if options.checks:
+                run_cheap_checks(adata, key, options.n_jobs, notes, level)
             if options.donor_key and (has_states or options.outcomes):
-                _relate_to_donors(adata, key, table, options)
+                with optional("The states were not related to the donors"):
+                    _relate_to_donors(adata, key, table, options)
             if comparison:
-                comparison.run(key, options, found)
-            if options.deg in {"donor", "cell"}:
-                _test_genes(adata, key, None, options)
-            elif options.deg is None and options.donor_key and has_states:
-                _test_genes_if_possible(adata, key, options, found)
+                with optional("The states were not compared"):
+                    comparison.run(key, options, notes)
+            if options.deg in {"donor", "cell"} or (options.deg is None and options.donor_key and has_states):
+                with optional("The genes were not tested between the states"):
+                    _test_genes(adata, key, None if options.deg else CONTRASTS[0], options)
     for key in found.programs:
         if comparison and len(get.program_summary(adata, key=key)):
-            comparison.run(key, options, found)
+            with notes.optional("The programs were not compared", may_refuse=True):
+                comparison.run(key, options, notes)
 
 
 def _relate_to_donors(adata: AnnData, key: str, table: pd.DataFrame | None, options: Namespace) -> None:
@@ -54,14 +58,6 @@ def _relate_to_donors(adata: AnnData, key: str, table: pd.DataFrame | None, opti
                 min_donors=given(options.min_donors, AssociateStep.min_donors),
                 key=key,
             )
-
-
-def _test_genes_if_possible(adata: AnnData, key: str, options: Namespace, found: Findings) -> None:
-    """Test the high state against the low one. Nobody asked for that, so what prevents it does not end the run."""
-    try:
-        _test_genes(adata, key, CONTRASTS[0], options)
-    except InputError as error:
-        found.note(found.analyses[key], f"The genes were not tested between the states: {error}")
 
 
 def _test_genes(adata: AnnData, key: str, contrast: str | None, options: Namespace) -> None:

@@ -9,12 +9,11 @@ import matplotlib
 from anndata import AnnData
 
 from .._pipeline.messages import logger
-from .._report.folder import check_folder, last_save
+from .._report.folder import REPORT, check_folder, last_save
+from .._report.notes import Notes
 from .._report.outline import Outline
-from .._report.part import Part
 from .._report.saving import save_with
-from .._store.stored import open_result
-from .files import write_file
+from .annotated import write_file
 from .messages import one_line
 
 ANNOTATED = "05_annotated.h5ad"
@@ -29,12 +28,7 @@ class Findings:
     analyses: dict[str, str] = field(default_factory=dict)
     """Their keys, each with its level of `--groupby` if it is of one alone."""
     programs: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def note(self, level: str, text: str) -> None:
-        """Say something of one level, or with an empty one of the whole run."""
-        if (note := f"{level}: " * bool(level) + text) not in self.notes:
-            self.notes.append(note)
+    notes: Notes = field(default_factory=Notes)
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,7 @@ class Output:
     def save(self, adata: AnnData, found: Findings, source: str) -> None:
         """Write the report and its files, and print the result."""
         logger.info("Writing the report.\n")
-        path = save_with(
+        outline = save_with(
             adata,
             self.folder,
             keys=list(found.analyses),
@@ -66,20 +60,22 @@ class Output:
             extra_files={ANNOTATED: lambda path: write_file(adata, path)} if self.annotated else {},
             replaces=self.replaces,
         )
-        for line in [*_in_words(adata, found), *found.notes]:
+        for line in [*_in_words(outline, are_programs=bool(found.programs)), *found.notes]:
             print(one_line(line))
-        print(f"Report: {path}")
+        print(f"Report: {self.folder / REPORT}")
 
 
-def _in_words(adata: AnnData, found: Findings) -> Iterator[str]:
+def _in_words(outline: Outline, *, are_programs: bool) -> Iterator[str]:
     """Yield what the report opens with. For a named gene the verdict comes first, where scripts look for it."""
-    results = [open_result(adata, key) for key in (*found.analyses, *found.programs)]
-    outline = Outline.of([Part(stored, subset, "") for stored in results for subset in stored.subsets], None)
     for chapter in outline.chapters:
-        if found.programs or chapter.parts[0].stored.is_projected:
-            verdict = f"{chapter.grade}. " * (chapter.grade != "Not analysed") + chapter.verdict
-            first, rest = chapter.cells, [*chapter.findings, *[verdict] * bool(chapter.grade)]
+        if are_programs or chapter.parts[0].stored.is_projected:
+            first, rest = chapter.cells, chapter.findings
+            if chapter.grade:
+                rest.append(
+                    chapter.verdict if chapter.grade == "Not analysed" else f"{chapter.grade}. {chapter.verdict}"
+                )
         else:
             first, rest = chapter.verdict, chapter.findings
-        yield f"{outline.heading(chapter)}: " * (outline.groupby is not None or len(outline.chapters) > 1) + first
+        are_several = outline.groupby is not None or len(outline.chapters) > 1
+        yield f"{outline.heading(chapter)}: {first}" if are_several else first
         yield from (f"- {text}" for text in rest)

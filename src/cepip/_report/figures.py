@@ -1,7 +1,10 @@
 """Saving the figures, and making light copies of them for the page."""
 
+import re
+import warnings
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -12,11 +15,15 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from .._core.errors import listing
 from .._core.garbage import collected_afterwards
 from .._core.parallel import progress
-from .contents import Plot
-from .folder import Names
+from .contents import Plot, plots_of
+from .folder import Names, whole_or_absent
+from .notes import Notes
+from .part import Part
 
+_NO_GLYPH = r"Glyph (\d+) .* missing from font"
 _CSS_DPI = 100
 _MAX_PAGE_DPI = 200
 _PAGE_BYTES = 8_000_000
@@ -35,23 +42,51 @@ class Picture:
     """The image as a URL, or nothing if the page has no room for it."""
 
 
-def save_figures(plots: Sequence[Plot], folder: Path, dpi: float) -> list[Picture]:
+@contextmanager
+def _one_note_of_missing_letters(notes: Notes) -> Iterator[None]:
+    """Sum up matplotlib's warnings, of which there is one for each letter in each figure."""
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.filterwarnings("always", _NO_GLYPH)
+        yield
+    letters = set()
+    for warning in raised:
+        if found := re.match(_NO_GLYPH, str(warning.message)):
+            letters.add(chr(int(found[1])))
+        else:
+            warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
+    if letters:
+        notes.add(
+            f"The figures show boxes for {listing(sorted(letters))}, which their font lacks. "
+            "Add a font that has them to matplotlib's `font.family`.",
+            warns=True,
+        )
+
+
+def save_figures(parts: Sequence[Part], folder: Path, dpi: float, notes: Notes) -> list[Picture]:
     """Write each figure as PNG and PDF. The PNG is taken from the canvas, so that the page's copy costs no drawing."""
-    names, pictures = Names(60), []
-    for plot in progress(plots, "Figures", len(plots)):
-        stem = names(f"{plot.number}_{plot.label}" + f"_{plot.part.subset}" * plot.part.stored.is_split)
-        with collected_afterwards():
-            pictures.append(_save(plot, folder, stem, dpi))
+    names, plots, pictures = Names(60), list[Plot](), []
+    for part in parts:
+        with notes.optional(f"The figures of {part.name} could not be drawn"):
+            plots += sorted(plots_of(part), key=lambda plot: plot.number)
+    with _one_note_of_missing_letters(notes):
+        for plot in progress(plots, "Figures", len(plots)):
+            label = f"{plot.label}_{plot.part.subset}" if plot.part.stored.is_split else plot.label
+            stem = names(f"{plot.number}_{label}")
+            with notes.optional(f"The figure {stem} could not be drawn"), collected_afterwards():
+                pictures.append(_save(plot, folder, stem, dpi))
     return list(_within_budget(pictures))
 
 
 def _save(plot: Plot, folder: Path, stem: str, dpi: float) -> Picture:
-    with plt.ioff():
-        figure = plot.draw().figure
+    were_open = set(plt.get_fignums())
     try:
-        image = _write(figure, folder / stem, dpi)
+        with plt.ioff():
+            figure = plot.draw().figure
+        with whole_or_absent(folder):
+            image = _write(figure, folder / stem, dpi)
     finally:
-        plt.close(figure)
+        for number in set(plt.get_fignums()) - were_open:
+            plt.close(number)
     width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
     return Picture(plot, stem, width, height, _as_url(image, dpi))
 

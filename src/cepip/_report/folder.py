@@ -89,6 +89,18 @@ def staged(folder: Path, settings: Mapping[str, Any], replaces: str | None = Non
                 scratch.undo()  # after Ctrl-C, before another run can look
 
 
+@contextmanager
+def whole_or_absent(folder: Path) -> Iterator[None]:
+    """Remove the files that some work has added to the scratch folder, if it fails."""
+    before = set(folder.iterdir())
+    try:
+        yield
+    except Exception:
+        for path in set(folder.iterdir()) - before:
+            path.unlink()
+        raise
+
+
 class _Conflict(Exception):
     """The folder holds something that a save may not replace, or another run's lock."""
 

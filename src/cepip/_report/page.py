@@ -39,7 +39,7 @@ class _Chapter:
 
 
 def render(
-    outline: Outline, pictures: Sequence[Picture], *, notes: list[str], left_over: list[str], version: str
+    outline: Outline, pictures: Sequence[Picture], *, notes: Iterable[str], left_over: list[str], version: str
 ) -> str:
     """Return the page. `notes` are about the save, and `left_over` are the files of earlier ones that stay."""
     methods = outline.methods(version)

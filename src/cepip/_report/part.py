@@ -1,6 +1,6 @@
 """One subset of one stored result, as the report reads it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from .._core.arrays import Array
 from .._core.errors import OK
 from .._store.schema import Result
 from .._store.stored import Stored
+from .notes import Notes
 
 R = TypeVar("R", bound=Result)
 
@@ -22,11 +23,18 @@ class Part:
     subset: str
     outdated: str = ""
     """Why it is not of the cells at hand, whose values may then not be used."""
+    notes: Notes = field(default_factory=Notes, compare=False)
+    """Those of its report."""
 
     @property
     def params(self) -> dict[str, Any]:
         """The settings."""
         return self.stored.params
+
+    @property
+    def name(self) -> str:
+        """The result and its subset, for a note."""
+        return f"{self.stored.key!r} in {self.subset}" if self.stored.is_split else repr(self.stored.key)
 
     @property
     def goi(self) -> str:

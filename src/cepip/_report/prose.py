@@ -32,10 +32,12 @@ def passages(part: Part) -> dict[str, Passage]:
     order = [*(name for name, step in STEPS.items() if step.is_method), *WRITERS, *STEPS]
     warnings, found = part.table("warnings"), dict[str, Passage]()
     for step in sorted(part.stored.steps, key=order.index):
-        if step in part.stops:
-            passage = _stopped(part, step, earlier=found)
-        else:
-            passage = WRITERS[step](part) if step in WRITERS else _as_declared(part, STEPS[step])
+        passage = Passage(section_of(step))
+        with part.notes.optional(f"The text on the step {step} of {part.name} could not be written"):
+            if step in part.stops:
+                passage = _stopped(part, step, earlier=found)
+            else:
+                passage = WRITERS[step](part) if step in WRITERS else _as_declared(part, STEPS[step])
         if is_borrowed(part, step):
             passage = replace(passage, methods=()) if passage.section != "diagnostics" else Passage(passage.section)
         cautions = map(Caution, warnings["message"][warnings["step"] == step])

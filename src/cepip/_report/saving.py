@@ -17,10 +17,11 @@ from .._read.frames import as_names
 from .._store.stored import Stored
 from .._store.write import detached
 from .checks import run_cheap_checks
-from .contents import find_results, plots_of
+from .contents import find_results
 from .figures import save_figures
-from .folder import REPORT, check_folder, last_save, staged
+from .folder import REPORT, WORKBOOK, check_folder, last_save, staged, whole_or_absent
 from .manifest import left_over
+from .notes import Notes, fault_log, system_code
 from .outline import Outline, opening
 from .page import render
 from .part import Part
@@ -71,7 +72,7 @@ def save(
     folder = check_folder(folder)
     replaces = last_save(folder)
     check_number("dpi", dpi, 20, 1200)
-    notes: list[str] = []
+    notes = Notes()
     keys = as_names(key, "key")
     results = find_results(adata, keys)
     source = adata.filename.name if source is None and adata.filename else source
@@ -81,10 +82,12 @@ def save(
         adata = detached(adata)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CepipWarning)  # they are stored, and the report lists them
-            notes = [note for name in to_check for note in run_cheap_checks(adata, name, n_jobs)]
-    return save_with(
+            for name in to_check:
+                run_cheap_checks(adata, name, n_jobs, notes)
+    save_with(
         adata, folder, keys=keys, source=source, subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces
     )
+    return folder / REPORT
 
 
 def save_with(
@@ -97,16 +100,16 @@ def save_with(
     subset: object | None = None,
     figures: bool = True,
     dpi: float = 130,
-    notes: list[str] | None = None,
+    notes: Notes | None = None,
     extra_files: Mapping[str, Callable[[Path], object]] | None = None,
     replaces: str | None = None,
-) -> Path:
+) -> Outline:
     """Save what is stored, with notes for the report, and further files that the given functions write.
 
     `keys` are the analyses, if there are any, and `other_keys` narrow the other results. `source` names the data.
     `replaces` is the folder's `last_save` from before the analysis.
     """
-    results = find_results(adata, keys)
+    notes, results = notes or Notes(), find_results(adata, keys)
     results = [stored for stored in results if other_keys is None or stored.key in {*keys, *other_keys}]
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     outdated = {stored.key: reason for stored in results if (reason := _why_outdated(stored))}
@@ -117,47 +120,42 @@ def save_with(
         "versions": versions,
     }
     parts = [
-        Part(stored, level, outdated.get(stored.key, ""))
+        Part(stored, level, outdated.get(stored.key, ""), notes)
         for stored in results
         for level in ([str(subset)] if subset is not None and str(subset) in stored.subsets else stored.subsets)
     ]
     outline = Outline.of(parts, source)
     with _naming_the_cause(folder), staged(folder, settings, replaces) as scratch:
-        tables, topics = all_tables(results, outdated, outline)
-        write_tables(tables, scratch, topics=topics, findings=opening(outline))
-        plots = [plot for part in parts if figures for plot in sorted(plots_of(part), key=lambda plot: plot.number)]
-        pictures = save_figures(plots, scratch, dpi)
+        with notes.optional(f"{WORKBOOK} could not be written"), whole_or_absent(scratch):
+            tables, topics = all_tables(results, outdated, outline)
+            write_tables(tables, scratch, topics=topics, findings=opening(outline))
+        pictures = save_figures(parts, scratch, dpi, notes) if figures else []
 
-        def write_report(notes: list[str]) -> None:
+        def write_report() -> None:
             earlier = [name for name in left_over(folder, scratch) if name != REPORT]
-            page = render(
-                outline, pictures, notes=list(dict.fromkeys(notes)), left_over=earlier, version=versions["cepip"]
-            )
+            page = render(outline, pictures, notes=notes, left_over=earlier, version=versions["cepip"])
             (scratch / REPORT).write_text(page, "utf-8")
 
-        _write_with_extras(write_report, notes or [], extra_files or {}, scratch)
-    return folder / REPORT
+        _write_with_extras(write_report, notes, extra_files or {}, scratch)
+    notes.warn()
+    return outline
 
 
 def _write_with_extras(
-    write_report: Callable[[list[str]], None],
-    notes: list[str],
-    files: Mapping[str, Callable[[Path], object]],
-    folder: Path,
+    write_report: Callable[[], None], notes: Notes, files: Mapping[str, Callable[[Path], object]], folder: Path
 ) -> None:
     """Write the further files and the report. If they fail, or leave it no room, the report goes without them."""
     try:
-        for name, write in files.items():
-            write(folder / name)
-        write_report(notes)
+        with whole_or_absent(folder):
+            for name, write in files.items():
+                write(folder / name)
+            write_report()
     except Exception as error:
         if not files:
             raise
-        for name in files:
-            (folder / name).unlink(missing_ok=True)
-        note = f"{', '.join(files)} could not be written, and is left out: {_cause(error)}"
-        write_report([*notes, note])
-        warnings.warn(note, CepipWarning, stacklevel=1)
+        fault_log.debug("A further file was left out.", exc_info=error)
+        notes.add(f"{', '.join(files)} could not be written, and is left out: {_cause(error)}", warns=True)
+        write_report()
 
 
 @contextmanager
@@ -169,12 +167,8 @@ def _naming_the_cause(folder: Path) -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    """Give the system's words for a failure, which HDF5 and xlsxwriter wrap in errors of their own."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, OSError) and cause.errno:
-            return f"{os.strerror(cause.errno)}."
-        cause = cause.__context__
+    if code := system_code(error):
+        return f"{os.strerror(code)}."
     return " ".join([f"{str(error).rstrip('.') or type(error).__name__}.", *getattr(error, "__notes__", [])])
 
 
