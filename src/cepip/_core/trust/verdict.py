@@ -90,7 +90,7 @@ def _cautions(goi: str, summary: Mapping[str, Any]) -> list[str]:
             f"{percent(summary['reference_de'])} in its own cells. As it fits so poorly, treat the states with caution."
         )
     elif min(de, adjusted) < _WEAK:
-        rest = f", and {percent(adjusted)} after adjusting for depth" * (percent(adjusted) != percent(de))
+        rest = f", and {percent(adjusted)} after adjusting for depth" if percent(adjusted) != percent(de) else ""
         said.append(f"It is weak: over all cells, {goi} explains {percent(de)} of the variation in its partners{rest}.")
     grouping = "replication_grouping" if is_projected else "controls_grouping"
     if summary.get(f"{grouping}_share", 0) >= MOSTLY:

@@ -76,7 +76,7 @@ class Inflection(Result):
         return (
             f"The inflection point (IP) is at {goi} = {self.ip_x:.2f} and a composite of {self.ip_y:.2f}, with an IPRS "
             f"of {self.iprs:.2f} ({self.iprs_tier}). It splits the cells into a low and a high state, and does not "
-            f"show that the slope changes there.{skipped * bool(self.ip_x != self.ip_x_first)}"
+            f"show that the slope changes there.{skipped if self.ip_x != self.ip_x_first else ''}"
         )
 
 

@@ -52,7 +52,7 @@ def deg(part: Part) -> Passage:
     )
     if len(contrasts) > 1:
         details.append(_all_contrasts(part, contrasts, genes))
-    trust = ["Genes were tested by cell, which overstates the evidence if cells share donors."] * (not by_donor)
+    trust = [] if by_donor else ["Genes were tested by cell, which overstates the evidence if cells share donors."]
     return Passage("genes", [finding], details, trust, [_method(settings)], brief="")
 
 
@@ -65,7 +65,7 @@ def _count_side(side: str, rows: pd.DataFrame) -> str:
         return f"none is clearly {side}"
     first, *others = records(rows.head(_MAX_SAID))
     names = series([f"{first['gene']} at {_fold(first['log2fc'])}", *(row["gene"] for row in others)])
-    lead = "most clearly " * (len(rows) > _MAX_SAID)
+    lead = "most clearly " if len(rows) > _MAX_SAID else ""
     return f"{counted(len(rows), 'gene')} {'is' if len(rows) == 1 else 'are'} {side} ({lead}{names})"
 
 
@@ -89,7 +89,7 @@ def _top_genes(part: Part, contrast: str, side: str, rows: pd.DataFrame) -> Tabl
 def _all_contrasts(part: Part, contrasts: list[dict[str, Any]], genes: pd.DataFrame) -> Table:
     def cells(row: dict[str, Any]) -> list[str]:
         own, is_tested = genes[genes["contrast"] == row["contrast"]], row["code"] != "stopped"
-        sizes = [f"{(sign * own['log2fc'] > 0).sum():,}" * is_tested for sign in (1, -1)]
+        sizes = [f"{(sign * own['log2fc'] > 0).sum():,}" if is_tested else "" for sign in (1, -1)]
         remark = f"{'Inconclusive' if is_tested else 'Not tested'}: {row['status']}"
         return [
             contrast_name(part, row["contrast"]).replace(" cells", ""),
