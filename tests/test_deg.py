@@ -16,6 +16,9 @@ import cepip
 from cepip._core.deg import DegSettings, GroupTotals, compare_by_donor, prepare
 from cepip._core.moderated import Weights, fit_prior
 from cepip._core.size_factors import size_factors
+from cepip._report.part import Part
+from cepip._report.prose import passages
+from cepip._store.stored import Stored
 
 from support import (
     DATA,
@@ -111,7 +114,7 @@ def test_a_contrast_that_cannot_be_tested_says_why(analysed):
         cepip.tl.deg(analysed, ["PostIP_vs_Other"])
 
 
-def slow_moderated(first, second, depths):
+def slow_moderated(first, second, depths, prior):
     """Return log2fc, t and p from two tables of donors × genes and 2 × donors depths, by a regression for each gene."""
     noise = 1 / depths[0] + 1 / depths[1]
     weights, ones = 1 / (noise + np.median(noise) / 2), np.ones(noise.size)
@@ -131,7 +134,7 @@ def slow_moderated(first, second, depths):
     s0 = np.exp(trend + special.digamma(d0 / 2) - np.log(d0 / 2))
     t = mean / np.sqrt((d0 * s0 + df * variance) / (d0 + df))
     high, low = (np.average(means, axis=0, weights=weights) for means in (first, second))
-    return np.log2((high + 1) / (low + 1)), t, 2 * stats.t.sf(np.abs(t), d0 + df)
+    return np.log2((high + prior) / (low + prior)), t, 2 * stats.t.sf(np.abs(t), d0 + df)
 
 
 def test_the_moderated_test_agrees_with_a_regression_for_each_gene(analysed):
@@ -144,10 +147,85 @@ def test_the_moderated_test_agrees_with_a_regression_for_each_gene(analysed):
     means = (
         1e4 * counts.loc[group].loc[depth.index].div(depth, axis=0).to_numpy() for group, depth in depths.iterrows()
     )
+    per_cell = [gene[gene > 0].mean() for _, gene in analysed.to_df("counts").astype(float).items() if gene.any()]
+    prior = 1e4 * 0.5 * np.quantile(per_cell, 0.1) / depths.sum(axis=1).min()
     # The log values that were tested are single-precision.
     assert_allclose(
-        found[["log2fc", "stat", "pval"]].T, slow_moderated(*means, depths.to_numpy()), rtol=1e-4, atol=1e-6
+        found[["log2fc", "stat", "pval"]].T, slow_moderated(*means, depths.to_numpy(), prior), rtol=1e-4, atol=1e-6
     )
+
+
+@pytest.mark.parametrize("has_depth", [True, False])
+def test_a_fold_change_is_true_at_any_target_sum(has_depth):
+    adata = shallow_cohort(n_cells=2000, strength=1)
+    with quietly():
+        cepip.tl.cepip(adata, "g0", donor_key="donor")
+    depth, is_high = adata.obs["total_counts"].to_numpy(float), adata.obs["cepip_ip_side"] == "Post-IP"
+    counts = np.rint(np.expm1(adata.X.toarray()) * depth[:, None] / 1e4)
+    counts[:, -1] = np.random.default_rng(0).poisson(depth / depth.mean() * np.where(is_high, 1.5, 0.5))
+    counts[:, -2] *= is_high
+    if not has_depth:
+        del adata.obs["total_counts"]
+    found = []
+    for target in (1e3, 1e4, 1e6):
+        adata.layers["other"] = np.log1p(target * counts / depth[:, None])
+        cepip.tl.deg(adata, "PostIP_vs_PreIP", layer="other")
+        found.append(cepip.get.deg(adata).set_index("gene").loc[adata.var_names[-2:]])
+        assert_allclose(found[-1]["log2fc"], found[0]["log2fc"], rtol=1e-6)
+    assert found[0]["significant"].all()
+    absent, tripled = found[0]["log2fc"]
+    assert 5 < absent < np.inf
+    assert tripled == pytest.approx(np.log2(3), abs=0.2)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e6])
+def test_a_group_without_counts_is_given_half_a_count(unit):
+    counts = np.random.default_rng(0).poisson(4, (2, 8, 30))
+    counts[0, :, 0] = 0
+    counts[1, :, 0] = np.arange(8)
+    depths = np.full((2, 8), 500.0) * [[1], [4]]
+    totals = GroupTotals(np.full((2, 8), 20), depths, unit * counts, counts.sum(axis=1))
+    # At the shallower group's depth, the other's 28 counts are 7.
+    assert moderated(totals)["log2fc"][0] == pytest.approx(np.log2(0.5 / 7.5))
+
+
+@pytest.mark.parametrize("difference", [{"deeper": 10}, {"fewer": 10}], ids=str)
+def test_a_fold_change_has_the_sign_of_its_statistic_in_unequal_groups(difference):
+    found = moderated(totals_of(0, 8, **difference), min_pct=0).dropna(subset="stat")
+    assert (np.sign(found["stat"]) == np.sign(found["log2fc"])).all()
+
+
+def test_values_below_zero_have_a_fold_change():
+    totals = totals_of(0, 8, n_genes=50)
+    totals.sums[1, :, 0] = -totals.weights[1] / 100
+    assert 0 < moderated(totals)["log2fc"][0] < np.inf
+
+
+def caveats(adata):
+    """Return whether the report says that folds are understated, and that values are shares."""
+    said = str(passages(Part(Stored(adata, "cepip"), "all"))["deg"].details)
+    return "1 + the mean" in said, "shares of a cell" in said
+
+
+def test_the_report_has_only_the_caveats_that_apply(few_donors):
+    def after(**options):
+        with quietly():
+            return caveats(cepip.tl.deg(few_donors, "PostIP_vs_PreIP", copy=True, **options))
+
+    assert after() == (False, False)
+    assert after(size_factors=False) == (False, True)
+    assert after(test="wilcoxon") == after(unit="cell") == (True, True)
+
+
+def test_format_2_keeps_its_fold_changes_and_their_caveat(tmp_path):
+    old = ad.read_h5ad(DATA / "format_2.h5ad")
+    carried, new = cepip.tl.donor_shares(old, copy=True), cepip.tl.deg(old, copy=True)
+    assert_same_table(cepip.get.deg(carried), cepip.get.deg(old))
+    with ad.settings.override(allow_write_nullable_strings=True):
+        new = reloaded(new, tmp_path)
+    assert caveats(old) == caveats(carried) == (True, True)
+    assert caveats(new) == (False, True)  # its 70 genes are too few for size factors
+    assert_allclose(cepip.get.deg(new)["stat"], cepip.get.deg(old)["stat"])
 
 
 def test_depth_is_read_from_the_values_if_no_column_has_it():

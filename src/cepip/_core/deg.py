@@ -25,6 +25,8 @@ CONTRASTS = ("PostIP_vs_PreIP", "NMPost_vs_NMPre", "PostIP_vs_NMPost", "PreIP_vs
 
 _FEWEST_CHANGES = 3
 """A gene that changes in fewer donors gets no p."""
+_PRIOR_COUNT = 0.5
+"""Keeps the moderated test's fold change finite where a group has no count."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,17 @@ class GroupTotals:
         """The genes that have a value in every cell."""
         return np.isfinite(self.sums.sum(axis=(0, 1)))
 
+    @cached_property
+    def one_count(self) -> float:
+        """What a single count adds to a sum that is weighted by depth.
+
+        The target sum is seldom recorded, and a depth may be known only up to a factor. But a cell that has one of the
+        scarcest genes has it once, so those genes show the unit. If no gene is scarce, this is a few counts.
+        """
+        sums, n_cells = self.sums.sum(axis=(0, 1)), self.positive.sum(axis=0)
+        seen = self.is_finite & (sums > 0)
+        return float(np.quantile(sums[seen] / n_cells[seen], 0.1)) if seen.any() else 1.0
+
 
 @dataclass(frozen=True)
 class Contrast:
@@ -97,8 +110,9 @@ class Contrast:
             yield part, self.means(genes[part])
 
 
-def _log2fc(means: Floats) -> Floats:
-    return np.log2(means[0] + 1) - np.log2(means[1] + 1)
+def _log2fc(means: Floats, prior: float = 1) -> Floats:
+    """Compare two groups' means. The default prior is R's, whose weight depends on the target sum."""
+    return np.log2(means[0] + prior) - np.log2(means[1] + prior)
 
 
 def paired_donors(totals: GroupTotals, pair: list[int], settings: DegSettings) -> Ints:
@@ -178,7 +192,9 @@ def _moderated(contrast: Contrast, genes: Ints) -> tuple[Floats, Floats, Floats]
     t[varies], p[varies] = moderated_t(
         (overall[0] - overall[1])[varies], variance[varies], weights.df, abundance[varies]
     )
-    return _log2fc(overall), t, p
+    # Both groups get the same prior, so the sign is that of t. The shallower one sets how small a mean can be seen.
+    prior = _PRIOR_COUNT * contrast.totals.one_count / depths.sum(axis=1).min()
+    return _log2fc(np.maximum(overall, 0), prior), t, p
 
 
 def reach(contrast: Contrast, table: dict[str, Array], settings: DegSettings) -> Status:

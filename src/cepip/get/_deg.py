@@ -21,7 +21,8 @@ def deg(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> 
     -------
     `subset`, `contrast`, `gene`, `log2fc`, `stat`, `pval`, `r_rb`, `auc`, `n_donors`, `pct_first`, `pct_second`,
     `pval_adj`, `significant`, `defines_state`. `stat` is the moderated t or the rank test's z, and is positive where
-    the first group is higher. `defines_state` marks the GOI and its partners.
+    the first group is higher. `log2fc` is of the ratio of the groups' means for the moderated test, and of 1 + each
+    mean for the rank tests, as in R: see :doc:`/deg`. `defines_state` marks the GOI and its partners.
 
     Examples
     --------

@@ -26,7 +26,8 @@ __all__ = ["deg"]
     min_donors="The fewest such donors.",
     min_pct_donors="The least share of those donors in which a tested gene's fold change is not 0.",
     fdr="A significant gene's adjusted p is below this.",
-    lfc="A significant gene's absolute log2 fold change is at least this.",
+    lfc="A significant gene's absolute log2 fold change is at least this. The moderated test's is a true fold\n"
+    "change. The rank tests add 1 to each mean, as R does, so theirs depends on the target sum.",
     depth_key="The column of `.obs` with each cell's total count, by which the moderated test weighs it. By default\n"
     "the fit's, or else it is found as :doc:`/inputs` says.",
     layer="The layer to read. With neither `layer` nor `use_raw`, the source is the one that the fit read.",

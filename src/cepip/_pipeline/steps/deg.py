@@ -71,7 +71,12 @@ class DegStep(DegSettings, Step):
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"contrasts": list(_parse_contrasts(self.contrasts))} | super().params | self.expression.params
+        derived = {
+            "contrasts": list(_parse_contrasts(self.contrasts)),
+            # Results of release 0.2.0 and earlier lack this, and are "plus_one" whatever their test.
+            "fold_change": "ratio" if self.test == "moderated" else "plus_one",
+        }
+        return derived | super().params | self.expression.params
 
     def run_all(self, analysis: "Analysis") -> Mapping[str, Result]:
         pairs, rows, results, groups = _parse_contrasts(self.contrasts), analysis.stored.rows, {}, {}

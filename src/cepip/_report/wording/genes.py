@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ..._core.errors import OK, counted
+from ..._core.size_factors import MIN_GENES
 from ..methods import SMYTH
 from ..part import Part, records
 from ..text import TOP, Aside, Block, Passage, Table, first_of, number, p_value, sentence, series
@@ -42,18 +43,24 @@ def deg(part: Part) -> Passage:
     else:
         finding += " and ".join(_count_side(side, rows) for side, rows in sides.items()) + "."
     details: list[Block] = [_top_genes(part, main["contrast"], side, rows) for side, rows in sides.items() if len(rows)]
-    details.append(
-        Aside(
-            f"A gene is counted if its FDR is below {settings['fdr']:g} and it changes at least "
-            f"{2 ** settings['lfc']:.2f}-fold. Folds are of 1 + the mean, which understates those of scarce genes. The "
-            "gene of interest and its partners define the states, so they differ by construction and are left out. "
-            "Values are shares of a cell's counts: where abundant genes rise, all others seem to fall."
-        )
-    )
+    details.append(_how_to_read(settings, min(row["n_genes"] for row in tested)))
     if len(contrasts) > 1:
         details.append(_all_contrasts(part, contrasts, genes))
     trust = [] if by_donor else ["Genes were tested by cell, which overstates the evidence if cells share donors."]
     return Passage("genes", [finding], details, trust, [_method(settings)], brief="")
+
+
+def _how_to_read(settings: dict[str, Any], n_genes: int) -> Aside:
+    said = [
+        f"A gene is counted if its FDR is below {settings['fdr']:g} and it changes at least "
+        f"{2 ** settings['lfc']:.2f}-fold.",
+        "The gene of interest and its partners define the states, so they differ by construction and are left out.",
+    ]
+    if settings.get("fold_change") != "ratio":
+        said.append("Folds are of 1 + the mean, which understates those of scarce genes.")
+    if not (settings["test"] == "moderated" and settings["size_factors"] and n_genes >= MIN_GENES):
+        said.append("Values are shares of a cell's counts: where abundant genes rise, all others seem to fall.")
+    return Aside(" ".join(said))
 
 
 def _fold(log2fc: float) -> str:
