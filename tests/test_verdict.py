@@ -2,6 +2,7 @@
 
 import logging
 
+import anndata as ad
 import numpy as np
 import pytest
 
@@ -10,8 +11,9 @@ from cepip._cli import main
 from cepip._core.partners.adjusted import Nuisance
 from cepip._core.trust import choosing
 from cepip._core.trust.controls import _draw_distinct
+from cepip._core.trust.verdict import grade, verdict
 
-from support import PARTNERS, from_columns, quietly, shallow_cohort
+from support import DATA, PARTNERS, from_columns, quietly, shallow_cohort
 
 
 def checked(adata, goi, partners, **options):
@@ -108,6 +110,79 @@ def test_a_weak_relation_with_a_loose_ip(slope):
     assert row["ip_boot_cell_share"] == np.mean((x > row["ip_x_boot_low"]) & (x < row["ip_x_boot_high"]))
     assert ("is loose" in row["verdict"]) == (slope < 1)
     assert (f"weak: over all cells, x explains {row['de']:.0%}" in row["verdict"]) == (slope < 1)
+
+
+def known(adata, key="cepip"):
+    return [row.dropna().to_dict() for _, row in cepip.get.summary(adata, key=key).iterrows()]
+
+
+@pytest.fixture
+def passing(analysed):
+    cepip.tl.controls(analysed, n_sets=19)
+    [summary] = known(analysed)
+    assert grade(summary) == "Passed the checks"
+    assert "review" not in summary["verdict"]
+    return summary
+
+
+@pytest.mark.parametrize(("low", "high", "is_lopsided"), [(50, 950, True), (1888, 11, True), (51, 949, False)])
+def test_a_state_of_a_twentieth_of_the_cells_is_a_caution(passing, low, high, is_lopsided):
+    summary = passing | {"n_pre_ip": float(low), "n_post_ip": float(high)}
+    said = f"lopsided: the low state has {low:,} cells and the high state {high:,}."
+    assert (said in verdict("GOI", summary)) == is_lopsided
+    assert grade(summary) == ("Passed, with cautions" if is_lopsided else "Passed the checks")
+
+
+@pytest.mark.parametrize(
+    ("scores", "said", "expected"),
+    [
+        ({"ip_needs_review": True, "iprs": 0.55}, "moderate IPRS (0.55), which is common: review", "Passed the checks"),
+        ({"ip_needs_review": True, "iprs": 0.39}, "needs review: its IPRS is only 0.39", "Passed, with cautions"),
+        ({"ip_needs_review": False, "iprs": 0.1}, "needs review: its IPRS is only 0.10", "Passed, with cautions"),
+        ({"ip_needs_review": True, "c5": 0.0}, "needs review: a part of its IPRS is 0", "Passed, with cautions"),
+    ],
+)
+def test_an_ip_that_needs_review_is_said_to(passing, scores, said, expected):
+    assert said in verdict("GOI", passing | scores)
+    assert verdict("GOI", passing | scores).count("review") == 1
+    assert grade(passing | scores) == expected
+
+
+def test_a_few_outliers_are_a_lopsided_split_in_their_subset_alone():
+    rng = np.random.default_rng(0)
+    level, is_poor = np.repeat(["outliers", "even", "falling"], 600), np.arange(1800) < 12
+    x = rng.normal(4, 0.3, 1800) - 3 * is_poor * rng.uniform(0.7, 1.3, 1800)
+    y = np.select([level == "even", level == "falling"], [x, -x], 4 - 3 * is_poor) + rng.normal(0, 0.02, 1800)
+    adata = from_columns(x=x, y=y, level=level, donor=np.arange(1800) % 6)
+    with quietly():
+        cepip.tl.cepip(adata, "x", "y", donor_key="donor", groupby="level", cmrf=False)
+    rows = {row["subset"]: row for row in known(adata)}
+    low, high = adata.obs["cepip_ip_side"][level == "outliers"].value_counts()[["Pre-IP", "Post-IP"]]
+    assert f"lopsided: the low state has {low} cells and the high state {high}." in rows["outliers"]["verdict"]
+    assert "lopsided" not in rows["even"]["verdict"] + rows["falling"]["verdict"]
+    assert "n_post_ip" not in rows["falling"]
+
+
+def test_a_projection_is_judged_by_its_own_sizes_and_the_references_ip(analysed):
+    is_high = (analysed.obs["cepip_ip_side"] == "Post-IP").to_numpy()
+    new = analysed[is_high | (np.cumsum(~is_high) <= 5)].copy()
+    analysed.uns["cepip"]["summary"]["iprs"] = 0.3
+    with quietly():
+        cepip.tl.project(new, analysed, scale="absolute", key_added="new")
+    [row] = known(new, "new")
+    assert (row["n_pre_ip"], row["n_post_ip"]) == (5, is_high.sum())
+    assert "lopsided: the low state has 5 cells" in row["verdict"]
+    assert "The reference's inflection point needs review" in row["verdict"]
+
+
+def test_format_2_keeps_its_verdict_and_grade_until_the_cells_are_split_again():
+    adata = ad.read_h5ad(DATA / "format_2.h5ad")
+    adata.uns["cepip"]["summary"][["ip_needs_review", "iprs"]] = True, 0.3
+    [stored] = known(adata)
+    assert (verdict("GOI", stored), grade(stored)) == (stored["verdict"], "Passed the checks")
+    with quietly():
+        cepip.tl.project(adata, adata.copy(), key_added="again")
+    assert "needs review" in known(adata, "again")[0]["verdict"]
 
 
 def test_the_verdict_is_the_same_everywhere(toy, tmp_path, capsys, caplog):

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..errors import OK
+from ..errors import OK, counted
+from ..smooth.reliability import TIERS
 
 MOSTLY = 0.5
 _WEAK = 0.1
 _NOTABLE = 0.05
 """Depth is named as the cause only if it takes half of the DE, and leaves less than this."""
+_LOPSIDED = 0.05
+"""A split is lopsided if a state has no more than this share of the cells."""
 
 Finding = Literal[
     "real",
@@ -62,6 +65,9 @@ def verdict(goi: str, summary: Mapping[str, Any]) -> str:
         return f"Not analysed: {summary['status']}"
     first = _replication(summary) if "reference_de" in summary else FINDINGS[summary.get("controls_finding")]
     said = [first, *_cautions(goi, summary)]
+    if _needs_review(summary) and not _is_unreliable(summary):
+        score = f"a moderate IPRS ({summary['iprs']:.2f})"
+        said.append(f"{_whose_ip(summary)} has {score}, which is common: review its residual plot.")
     if summary["status"] != OK.message and "ip_x" in summary:
         said.append("The run stopped early.")
     return " ".join(said)
@@ -98,6 +104,19 @@ def _cautions(goi: str, summary: Mapping[str, Any]) -> list[str]:
             f"But {summary[grouping]} alone explains {summary[f'{grouping}_share']:.0%} of the "
             "variation in the partners: the cells are a mixture, and the two states may only tell its parts apart."
         )
+    if _is_lopsided(summary):
+        said.append(
+            f"The split is lopsided: the low state has {counted(summary['n_pre_ip'], 'cell')} and the high state "
+            f"{summary['n_post_ip']:,.0f}. "
+            + (
+                "These cells may differ from the reference's in kind or in depth."
+                if is_projected
+                else "The few may be outliers or cells of poor quality, and not a state."
+            )
+        )
+    if _is_unreliable(summary):
+        why = f"its IPRS is only {summary['iprs']:.2f}" if _has_low_iprs(summary) else "a part of its IPRS is 0"
+        said.append(f"{_whose_ip(summary)} needs review: {why}. Look at its residual plot before using the states.")
     if summary.get("ip_in_gap"):
         said.append(
             f"The split is on/off: the inflection point lies in the gap between zero and the least value of {goi}, "
@@ -111,6 +130,36 @@ def _cautions(goi: str, summary: Mapping[str, Any]) -> list[str]:
     if summary["status"] != OK.message and "ip_x" not in summary:
         said.append("There is no inflection point, so the cells are not split into states.")
     return said
+
+
+def _has_sizes(summary: Mapping[str, Any]) -> bool:
+    """Whether the states were counted. Release 0.2.0 did not, and a grade must agree with the stored verdict."""
+    return "n_post_ip" in summary
+
+
+def _is_lopsided(summary: Mapping[str, Any]) -> bool:
+    if not _has_sizes(summary):
+        return False
+    sizes = summary["n_pre_ip"], summary["n_post_ip"]
+    return min(sizes) <= _LOPSIDED * sum(sizes)
+
+
+def _needs_review(summary: Mapping[str, Any]) -> bool:
+    # The flag is R's, which passes over the lowest tier.
+    return _has_sizes(summary) and (summary["ip_needs_review"] or _has_low_iprs(summary))
+
+
+def _is_unreliable(summary: Mapping[str, Any]) -> bool:
+    """Whether the review is for more than a moderate IPRS, which a third of the clear splits of real cells have."""
+    return _needs_review(summary) and (_has_low_iprs(summary) or any(summary[f"c{i}"] == 0 for i in range(1, 6)))
+
+
+def _has_low_iprs(summary: Mapping[str, Any]) -> bool:
+    return summary["iprs"] < TIERS["Moderate"]
+
+
+def _whose_ip(summary: Mapping[str, Any]) -> str:
+    return "The reference's inflection point" if "reference_de" in summary else "The inflection point"
 
 
 def _replication(summary: Mapping[str, Any]) -> str:

@@ -60,6 +60,8 @@ class Inflection(Result):
     residual_amplitude: float = stored_in("summary")
     residual_variation: float = stored_in("summary")
     ip_in_gap: bool = stored_in("summary")
+    n_pre_ip: int = stored_in("summary")
+    n_post_ip: int = stored_in("summary")
     ip_trep_cut: float = stored_in("model")
     ip_trep_tied_share: float = stored_in("model")
     ip_curve: Table = stored_in("tables")
@@ -70,6 +72,12 @@ class Inflection(Result):
     def side(self, x: Floats, y: Floats, axis: Axis) -> Ints:
         """Label cells as before (0) or after (1) the IP."""
         return (y >= self.ip_y if axis == "y" else x >= self.ip_x).astype(np.int8)
+
+    def split(self, x: Floats, y: Floats, axis: Axis) -> "Inflection":
+        """Add these cells' sides, and how many are on each."""
+        side = self.side(x, y, axis)
+        n_pre, n_post = np.bincount(side, minlength=2).tolist()
+        return replace(self, ip_side=side, n_pre_ip=n_pre, n_post_ip=n_post)
 
     def describe(self, goi: str) -> str:
         skipped = f" The first crossing, {self.ip_x_first:.2f}, lacks support; the R package would take it."
@@ -145,7 +153,7 @@ class InflectionStep(Step):
 
     def project(self, frozen: "Frozen", run: Run) -> Inflection:
         learned = frozen.run[Inflection]
-        found = replace(learned, ip_side=learned.side(run.cells.x, run.y, self.ip_axis), top_ep=run[Fit].trep)
+        found = replace(learned.split(run.cells.x, run.y, self.ip_axis), top_ep=run[Fit].trep)
         if learned.ip_trep is None:
             return found
         cut = Cut(learned.ip_trep_cut, learned.ip_trep_tied_share)
@@ -177,8 +185,7 @@ class InflectionStep(Step):
             message = f"No crossing has support above z = {self.z}; the IP is the best supported one ({support:.2f})."
             found = replace(found, warnings=(NoInflectionWarning(message),))
         return replace(
-            found,
-            ip_side=found.side(run.cells.x, run.y, self.ip_axis),
+            found.split(run.cells.x, run.y, self.ip_axis),
             n_crossings=crossings.x.size,
             ip_x_first=crossings.x[0],
             ip_support=support,
