@@ -1,6 +1,7 @@
 """`tl.deg` by donor: its errors where no gene differs, and its power and time against PyDESeq2.
 
-`python benchmarks/deg.py errors` needs nothing more. `python benchmarks/deg.py power` needs `pydeseq2` and `decoupler`.
+`python benchmarks/deg.py [errors|real_arms|real_power|splits|power]`. The last needs `pydeseq2` and `decoupler`.
+`splits` is of the states that are compared: how often the verdict doubts them.
 """
 
 from common import SHARED, real, report  # isort: skip
@@ -11,11 +12,13 @@ import time
 import anndata as ad
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import perturb
+from scipy import sparse, stats
 
 import cepip
 from cepip._core.blocks.totals import gene_totals
 from cepip._core.deg import DegSettings, GroupTotals, compare_by_donor, prepare
+from cepip._core.trust.verdict import grade
 from cepip._read.slabs import open_matrix
 
 from lookalike import lookalike
@@ -44,10 +47,32 @@ RELATIONS = [
     ("microglia", None, "SPP1"),
     ("kang_paired", None, "FTL"),
 ]
+REAL_POPULATIONS = {
+    "velmeshev": ("AST-FB", "Endothelial", "Microglia"),
+    "onek1k": ("cd4nc", "bmem", "monoc"),
+    "covid": ("CD14 Mono", "B"),
+}
 
 
-def pvalues(values, depth, donor, group, test):
-    """Return the p of each tested gene between the groups 0 and 1, given log values."""
+def real_populations():
+    """Yield each population's name, its counts, and those of the other cells of its study."""
+    for name, cell_types in REAL_POPULATIONS.items():
+        adata = ad.read_h5ad(SHARED / "real" / f"{name}.h5ad")
+        for cell_type in cell_types:
+            is_own = adata.obs["cell_type"] == cell_type
+            yield f"{name} {cell_type}", adata[is_own].copy(), adata[~is_own].copy()
+
+
+def report_over_populations(rows):
+    """Print some figures, whose keys end with the population, and then their means and ranges."""
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    cases = table.groupby(level=list(range(table.index.nlevels - 1)), sort=False)
+    for shown in (table, cases.agg(["mean", "min", "max"])):
+        print(shown.to_string(float_format="{:.4f}".format), flush=True)
+
+
+def gene_table(values, depth, donor, group, test="moderated", **options):
+    """Return a row for each gene that is tested between the groups 0 and 1, given log values."""
     n_donors = donor.max() + 1
     labels = group * n_donors + donor
     weights = depth if test == "moderated" else np.ones(depth.size)
@@ -55,12 +80,12 @@ def pvalues(values, depth, donor, group, test):
     sums, positive = (array.reshape(2, n_donors, -1) for array in (found.sums, found.positive))
     sizes, depths = (np.bincount(labels, each, 2 * n_donors).reshape(2, -1) for each in (None, weights))
     totals = GroupTotals(sizes, depths, sums, positive.sum(axis=1))
-    settings = DegSettings(test=test)
+    settings = DegSettings(test=test, **options)
     try:
         table = compare_by_donor(prepare(totals, [0, 1], settings), settings)
     except cepip.InputError:  # too few paired donors
-        return pd.Series(dtype=float)
-    return pd.Series(table["pval"], table["gene"]).dropna()
+        return pd.DataFrame({"pval": []})
+    return pd.DataFrame(table).set_index("gene").dropna(subset="pval")
 
 
 def report_errors(label, trials):
@@ -68,7 +93,7 @@ def report_errors(label, trials):
     found = {"moderated": [], "wilcoxon": []}
     for *cells, differing in trials:
         for test, collected in found.items():
-            collected.append(pvalues(*cells, test).drop(differing, errors="ignore").to_numpy())
+            collected.append(gene_table(*cells, test)["pval"].drop(differing, errors="ignore").to_numpy())
     ours, ranks = map(np.concatenate, found.values())
     loose, strict = np.mean(ours < 0.05), np.mean(ours < 0.001)
     missed = "" if 0.02 <= loose <= 0.07 and strict < 0.003 else "  MISSED"
@@ -135,6 +160,121 @@ def errors():
                 report_errors(f"like {name}, {n_donors} donors, differing in {what}", trials)
 
 
+def between_arms(cells, **options):
+    """Test the arm "b" against "a" within donors, so that a fold is that of "b"."""
+    depth, donor = cells.obs["total_counts"].to_numpy(float), pd.factorize(cells.obs["donor"])[0]
+    group = (cells.obs["arm"] == "a").to_numpy(int)
+    table = gene_table(perturb.normalised(cells).X, depth, donor, group, **options)
+    return table.set_axis(cells.var_names[table.index])
+
+
+def split_within_donors(cells, seed):
+    cells = cells.copy()
+    cells.obs["arm"] = pd.Categorical.from_codes(np.random.default_rng(seed).integers(2, size=cells.n_obs), ["a", "b"])
+    return cells
+
+
+def real_arms(repeats=20):
+    """Errors, and the mean log2 fold change, of unchanged genes. A number is one arm's depth against the other's."""
+    rows = {}
+    for name, cells, others in real_populations():
+        abundant = cells.var_names[np.argsort(-np.asarray(cells.X.sum(axis=0)).ravel())[:30]]
+        for change in (1, 0.7, 0.5, 0.25, "30 halved", "30 halved, no size factors", "ambient"):
+            runs = []
+            for seed in range(repeats):
+                split = split_within_donors(cells, seed)
+                is_b = (split.obs["arm"] == "b").to_numpy()
+                if change == "ambient":
+                    runs.append(between_arms(perturb.with_soup(split, others, np.where(is_b, 0.15, 0.03), seed)))
+                elif isinstance(change, str):
+                    split = perturb.thinned(split, np.where(is_b, 0.5, 1), seed, abundant)
+                    runs.append(between_arms(split, size_factors=change == "30 halved").drop(abundant, errors="ignore"))
+                else:
+                    runs.append(between_arms(perturb.thinned(split, np.where(is_b, change, 1), seed)))
+            genes = pd.concat(runs)
+            rows[str(change), name] = {
+                "at 0.05": (genes["pval"] < 0.05).mean(),
+                "at 0.001": (genes["pval"] < 0.001).mean(),
+                "log2fc": genes["log2fc"].mean(),
+                "its median": genes["log2fc"].median(),
+                "significant": genes["significant"].sum() / repeats,
+            }
+    report_over_populations(rows)
+
+
+def pseudobulk_pvalues(cells, genes):
+    """Return the p of a paired t-test of the donors' log counts per million."""
+    samples = [cells.obs["arm"], cells.obs["donor"]]
+    by_sample = cells.obs["total_counts"].groupby(samples, observed=True)
+    counts = cells[:, genes].to_df().groupby(samples, observed=True).sum()
+    logs = np.log2(1e6 * counts.div(by_sample.sum(), axis=0) + 1)[by_sample.size() >= 3]
+    return stats.ttest_1samp((logs.loc["b"] - logs.loc["a"]).dropna(), 0).pvalue
+
+
+def real_power(repeats=20):
+    """Thin a twentieth of the genes that a tenth of the cells have to 0.6, in the arm "b"."""
+    rows = {}
+    for name, cells, _ in real_populations():
+        common = cells.var_names[cells.X.getnnz(axis=0) >= 0.1 * cells.n_obs]
+        for shallow in ("neither", "a", "b"):
+            runs = []
+            for seed in range(repeats):
+                split = split_within_donors(cells, seed)
+                genes = np.random.default_rng([seed, 9]).choice(common, common.size // 20, replace=False)
+                split = perturb.thinned(split, np.where(split.obs["arm"] == "b", 0.6, 1), seed, genes)
+                split = perturb.thinned(split, np.where(split.obs["arm"] == shallow, 0.5, 1), seed + repeats)
+                runs.append(between_arms(split).reindex(genes).assign(t_test=pseudobulk_pvalues(split, genes)))
+            found = pd.concat(runs)
+            rows[f"{shallow} at half the depth", name] = {
+                "bias": found["log2fc"].mean() - np.log2(0.6),
+                "at 0.05": (found["pval"] < 0.05).mean(),
+                "t-test": (found["t_test"] < 0.05).mean(),
+                "significant": found["significant"].eq(True).mean(),
+            }
+    report_over_populations(rows)
+
+
+def relations(adata):
+    """Yield each program's hub with its other genes, and up to 40 common genes with default partners."""
+    cepip.tl.programs(adata, donor_key="donor")
+    for hub, genes in cepip.get.programs(adata).groupby("program")["gene"]:
+        yield hub, [gene for gene in genes if gene != hub]
+    common = adata.var_names[adata.X.getnnz(axis=0) > 0.3 * adata.n_obs]
+    yield from ((gene, None) for gene in np.random.default_rng(0).permutation(common)[:40])
+
+
+def splits():
+    """Count what the verdict says of real splits, and how many cells keep their state when donors are resampled."""
+    rows = []
+    for _, cells, _ in real_populations():
+        adata = perturb.normalised(cells)
+        for goi, partners in relations(adata):
+            try:
+                cepip.tl.cepip(adata, goi, partners, donor_key="donor", cmrf=False)
+            except cepip.InputError:  # no partners
+                continue
+            if "cepip_ip_side" not in adata.obs:
+                continue
+            cepip.tl.controls(adata)
+            cepip.tl.stability(adata, n_resamples=20, with_module=False)
+            found, labels = cepip.get.summary(adata).iloc[0].dropna().to_dict(), cepip.get.cells(adata)
+            rows.append(
+                {
+                    "clear": found["controls_real"] and found["de"] >= 0.1,
+                    "flagged": found["ip_needs_review"],
+                    "lopsided": "lopsided" in found["verdict"],
+                    "needs review": "needs review" in found["verdict"],
+                    "moderate": "moderate IPRS" in found["verdict"],
+                    "passed": grade(found) == "Passed the checks",
+                    "smaller": min(found["n_pre_ip"], found["n_post_ip"]) / found["n_cells"],
+                    "kept": 1 - (labels["boot_post_ip"] - (labels["ip_side"] == "Post-IP")).abs().mean(),
+                }
+            )
+    counts = dict.fromkeys(["lopsided", "needs review", "moderate", "passed"], "sum")
+    groups = pd.DataFrame(rows).groupby(["clear", "flagged"])
+    print(groups.agg(counts | {"smaller": "min", "kept": "median"}).assign(n=groups.size()).to_string())
+
+
 def cpu_seconds(work):
     start = time.process_time()
     return work(), time.process_time() - start
@@ -192,9 +332,15 @@ def with_decoupler():
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["errors", "power"]
+    parts = sys.argv[1:] or ["errors", "real_arms", "real_power", "splits", "power"]
     if "errors" in parts:
         errors()
+    if "real_arms" in parts:
+        real_arms()
+    if "real_power" in parts:
+        real_power()
+    if "splits" in parts:
+        splits()
     if "power" in parts:
         with_decoupler()
         for relation in RELATIONS:
