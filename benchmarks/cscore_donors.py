@@ -1,4 +1,7 @@
-"""Errors, power and speed of CS-CORE by donor: `python cscore_donors.py [errors|shuffled|power|within|speed]`."""
+"""Errors, power and speed of CS-CORE by donor.
+
+`python cscore_donors.py [errors|shuffled|power|real_arms|real_power|within|speed]`
+"""
 
 from common import from_columns, real, report  # isort: skip
 
@@ -6,11 +9,14 @@ import sys
 import time
 import tracemalloc
 from functools import cache
+from itertools import product
 
 import anndata as ad
 import numpy as np
 import pandas as pd
+import perturb
 from cscore import simulate as sparse_counts
+from deg import real_populations, report_over_populations, split_within_donors
 from scipy import sparse
 
 import cepip
@@ -19,6 +25,7 @@ from lookalike import lookalike
 
 COUNTS = {"layer": "counts", "depth_key": "total_counts"}
 CELL_TYPES = {"velmeshev": "AST-FB", "onek1k": "cd4nc"}
+DESIGNS = ("unpaired", "paired")
 PROGRAM, NOISE, STRENGTH = 15, 0.2, 0.6
 
 
@@ -122,6 +129,85 @@ def power():
             )
 
 
+def in_arms(cells, design, seed):
+    """Deal out the donors or, for a paired design, each donor's cells."""
+    return perturb.arms(cells, seed) if design == "unpaired" else split_within_donors(cells, seed)
+
+
+def between_arms(cells):
+    cepip.tl.diff_cscore(cells, "arm", groups=["a", "b"], donor_key="donor", depth_key="total_counts")
+    return cepip.get.cscore_pairs(cells, key="diff_cscore")
+
+
+def abundant_populations():
+    """Yield each population and its neighbours with the 200 genes that are tested by default, most abundant first."""
+    for name, cells, others in real_populations():
+        genes = np.argsort(-np.asarray(cells.X.sum(axis=0)).ravel(), kind="stable")[:200]
+        yield name, cells[:, genes].copy(), others[:, genes].copy()
+
+
+def null_pairs(cells, others, change, seed):
+    """Change the arm "b" in a way that leaves the genes' co-expression alone, and test the other genes."""
+    is_b, changed = (cells.obs["arm"] == "b").to_numpy(), []
+    if change == "ambient":
+        cells = perturb.with_soup(cells, others, np.where(is_b, 0.15, 0.03), seed)
+    elif change == "30 halved":
+        changed = cells.var_names[:30]
+        cells = perturb.thinned(cells, np.where(is_b, 0.5, 1), seed, changed)
+    else:
+        cells = perturb.thinned(cells, np.where(is_b, change, 1), seed)
+    pairs = between_arms(cells)
+    pairs = pairs[~pairs["gene_1"].isin(changed) & ~pairs["gene_2"].isin(changed)].dropna(subset="pval")
+    return pairs.assign(abundant=among(pairs, cells.var_names.drop(changed)[:30]))
+
+
+def among(pairs, genes):
+    return pairs["gene_1"].isin(genes) & pairs["gene_2"].isin(genes)
+
+
+def real_arms(repeats=20):
+    """Errors where a change, such as one arm's depth against the other's, leaves co-expression alone.
+
+    A bias would show first in the best measured pairs, so those of the 30 most abundant genes are also given alone.
+    """
+    rows = {}
+    for name, cells, others in abundant_populations():
+        for design, change in product(DESIGNS, (1, 0.7, 0.5, 0.25, "ambient", "30 halved")):
+            runs = [null_pairs(in_arms(cells, design, seed), others, change, seed) for seed in range(repeats)]
+            pairs = pd.concat(runs)
+            rows[design, str(change), name] = {
+                "at 0.05": (pairs["pval"] < 0.05).mean(),
+                "at 0.001": (pairs["pval"] < 0.001).mean(),
+                "abundant": (pairs["pval"][pairs["abundant"]] < 0.05).mean(),
+                "any at FDR": np.mean([(run["pval_adj"] < 0.05).any() for run in runs]),
+            }
+    report_over_populations(rows)
+
+
+def real_power(repeats=10):
+    """Give 15 of the genes ranked 6 to 65 a shared factor in the arm "b": a cell keeps all their counts, or a fifth."""
+    rows = {}
+    for name, cells, _ in abundant_populations():
+        for design, shallow in product(DESIGNS, ("neither", "a", "b")):
+            runs = []
+            for seed in range(repeats):
+                rng, split = np.random.default_rng([seed, 9]), in_arms(cells, design, seed)
+                genes = rng.choice(cells.var_names[5:65], PROGRAM, replace=False)
+                keep = np.where(split.obs["arm"] == "b", rng.choice([0.2, 1], split.n_obs), 0.6)
+                split = perturb.thinned(split, keep, seed, genes)
+                split = perturb.thinned(split, np.where(split.obs["arm"] == shallow, 0.5, 1), seed + repeats)
+                pairs = between_arms(split)
+                runs.append(pairs[among(pairs, genes)])
+            pairs = pd.concat(runs)
+            rises = pairs["delta"] > 0
+            rows[design, f"{shallow} at half the depth", name] = {
+                "delta": pairs["delta"].mean(),
+                "at 0.05": (rises & (pairs["pval"] < 0.05)).mean(),
+                "at FDR": (rises & (pairs["pval_adj"] < 0.05)).mean(),
+            }
+    report_over_populations(rows)
+
+
 def within():
     """`tl.cscore` on genes that are independent within each donor."""
 
@@ -177,5 +263,5 @@ def speed():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("errors", "shuffled", "power", "within", "speed"):
+    for name in sys.argv[1:] or ("errors", "shuffled", "power", "real_arms", "real_power", "within", "speed"):
         globals()[name]()
