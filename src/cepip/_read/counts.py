@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.blocks.scale import COUNTS
+from .._core.blocks.scale import COUNTS, Scale
 from .._core.errors import InputError, arg
 from .depth import depth_of_counts
 from .expression import NORMALISED_LAYER, Expression
@@ -15,16 +15,21 @@ _NAMES_COUNTS = re.compile(r"count|raw|umi", re.IGNORECASE)
 
 
 def find_counts(expression: Expression) -> Expression | None:
-    """Return the source if it holds counts, or else the layer, `.X` or `.raw` that does."""
+    """Return the source if it holds whole counts, or else the layer, `.X` or `.raw` that holds counts."""
     if expression.counts is not None:
         return expression.counts
-    if expression.has_values and expression.kind.name == COUNTS:
+    own = [expression] if expression.has_values and expression.kind.name == COUNTS else []
+    if own and _are_whole(expression):
         return expression
     found = [other for other in expression.other_slots() if other.kind.name == COUNTS]
+    found = [other for other in found if other.layer == "counts" or is_same_measurement(expression, other)]
     named = [other for other in found if _NAMES_COUNTS.search(other.layer or "")]
-    named.sort(key=lambda other: other.layer != "counts")
-    alike = [other for other in [*named, *found] if is_same_measurement(expression, other)]
-    return next(iter([*alike, *named]), None)
+    # Values that are not whole only resemble counts, so a layer's name outweighs them.
+    return next(iter([*sorted(named, key=lambda other: other.layer != "counts"), *own, *found]), None)
+
+
+def _are_whole(expression: Expression) -> bool:
+    return Scale.of(expression.sample[0].data).whole
 
 
 def counts_unless_named(expression: Expression) -> Expression:

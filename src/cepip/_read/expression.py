@@ -128,6 +128,8 @@ class Expression:
     @property
     def slot(self) -> str:
         """The source's name in messages."""
+        if (counts := self.counts) is not None:
+            return f"{counts.slot}, as normalised by cepip,"
         return "`.raw`" if self.use_raw else "`.X`" if self.layer is None else f"`.layers[{self.layer!r}]`"
 
     @property

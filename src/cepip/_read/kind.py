@@ -1,5 +1,6 @@
 """The one place that judges the kind of a source's values."""
 
+import re
 from math import prod
 
 from .._core.arrays import Ints
@@ -8,7 +9,7 @@ from .._core.blocks.scale import COUNTS, EMPTY, LOG, SCALED, UNLOGGED, Scale
 from .._core.errors import CepipWarning, InputError, arg, listing, spelling
 from .expression import Expression
 
-_PARTS_OF_COUNTS = {"spliced", "unspliced", "ambiguous"}
+_PART_OF_COUNTS = re.compile(r"splic|ambiguous|ambient|nascent|mature|intron|exon", re.IGNORECASE)
 
 
 def check_kind(
@@ -85,7 +86,7 @@ def _remedy(expression: Expression, kind: str, needs: str) -> str:
 
 def is_same_measurement(expression: Expression, other: Expression) -> bool:
     """Whether another slot could hold the same molecules as a source, and not a part of them."""
-    if other.layer in _PARTS_OF_COUNTS:
+    if _PART_OF_COUNTS.search(other.layer or ""):
         return False
     if not expression.has_values or other.use_raw != expression.use_raw:
         return True

@@ -84,11 +84,12 @@ def judge_cells(rows: sparse.csr_array, is_rna: Bools, donors: Ints | None = Non
     by_range = Scale.of(rna.data).kind
     if by_range not in {LOG, UNLOGGED}:
         return Kind(by_range)
-    if _are_partly_whole(rna):
-        return Kind(COUNTS)
     least = _least_values(rna)
     errors = _step_errors(least)
     votes = Counter(_votes(least, errors))
+    # Logs of base 2 are whole for 1, 3 and 7 counts.
+    if _are_nearly_whole(rna) and sum(votes[kind] for kind in _INVERSES if kind.name != UNLOGGED) < 3:
+        return Kind(COUNTS)
     supported = [kind for kind, count in votes.items() if kind is not None and count >= max(0.2 * votes.total(), 3)]
     if len(supported) > 1:
         return Kind(MIXED)
@@ -97,8 +98,6 @@ def judge_cells(rows: sparse.csr_array, is_rna: Bools, donors: Ints | None = Non
         return Kind(SMOOTHED if _is_smooth(rna) else LOG)
     if kind is None:
         return Kind(COUNTS if _are_corrected_counts(rna, least) else UNLOGGED)
-    if kind.name == UNLOGGED and supported and np.ptp(np.percentile(np.log(least[:, 0]), [25, 75])) < 0.01:
-        return Kind(COUNTS)  # a count is worth the same in every cell, so nothing was normalised
     if kind.name == RESCALED and by_range == LOG:  # the factors are near 1
         return Kind(LOG)
     if kind.name == COUNTS:  # and yet some are not whole
@@ -136,10 +135,11 @@ def _least_above(data: Array, indptr: Array, bounds: Array) -> tuple[Array, Arra
     return found, counts
 
 
-def _are_partly_whole(rows: sparse.csr_array) -> bool:
-    """Whether nearly every cell has many whole numbers, as where only ambiguous reads were shared among genes."""
-    is_whole = sparse.csr_array((1.0 * (rows.data % 1 == 0), rows.indices, rows.indptr), rows.shape)
-    return bool(np.mean(is_whole.sum(axis=1) >= np.diff(rows.indptr) / 4) > 0.95)
+def _are_nearly_whole(rows: sparse.csr_array) -> bool:
+    """Whether nearly every cell's small values crowd about 1, 2 and 3, as where reads were shared or soup removed."""
+    margins = np.where(rows.data > 0.5, np.cos(2 * np.pi * rows.data), 0) - 0.2
+    by_cell = sparse.csr_array((margins * (rows.data < 3.5), rows.indices, rows.indptr), rows.shape).sum(axis=1)
+    return bool(rows.data.max() > 5 and np.mean(by_cell[np.diff(rows.indptr) > 0] > 0) > 0.9)
 
 
 def _are_corrected_counts(rows: sparse.csr_array, least: Floats) -> bool:
