@@ -14,6 +14,7 @@ from cepip import get, pl, tl
 from cepip._cli import annotated, main
 from cepip._core.blocks import matrix
 from cepip._core.blocks.scale import COUNTS
+from cepip._read.counts import find_counts
 from cepip._read.expression import Expression
 
 from support import PARTNERS, assert_same_table, quietly, refused
@@ -99,6 +100,41 @@ def test_fractional_counts_are_counts(counts, kind):
     assert_allclose(get.cscore(tl.cscore(counts, GENES[:2], copy=True)), whole, atol=0.15)
     found = run(counts, "--normalize --compare diagnosis")
     assert get.compare(found)["trait"].tolist() == ["share", "level", "coupling"]
+
+
+@pytest.mark.parametrize("corrected", [1, 0.5, 0.15])
+def test_shallow_counts_that_were_corrected_in_some_cells_are_counts(corrected):
+    rng = np.random.default_rng(0)
+    values = rng.poisson(rng.lognormal(0, 0.4, (300, 1)) * rng.lognormal(-1.5, 0.8, 300)).astype(float)
+    values[: int(300 * corrected)] *= rng.uniform(0.85, 1, values.shape)[: int(300 * corrected)]
+    assert values.max() < 30
+    assert Expression(ad.AnnData(values)).kind.name == COUNTS
+
+
+def test_logs_of_base_2_are_not_counts_for_being_whole():
+    rng = np.random.default_rng(0)
+    assert Expression(ad.AnnData(np.log2(1 + rng.poisson(rng.lognormal(-1.5, 1.2, (300, 300)))))).kind.base == 2
+
+
+def test_the_counts_are_not_taken_for_a_lookalike_or_a_part(counts, capsys):
+    adata = ad.AnnData(counts.X.sqrt() * 8, counts.obs, counts.var, layers={"umis": counts.X})
+    assert find_counts(Expression(adata)).layer == "umis"
+    adata = logged(counts)
+    adata.layers["counts_unspliced"], adata.layers["raw_part"] = counts.X, counts.X.multiply(counts.X > 2).tocsr()
+    assert find_counts(Expression(adata)) is None
+    run(adata, "--normalize --counts-layer counts_unspliced")
+    assert "Counts (layer counts_unspliced) were scaled" in Path("out/00_report.html").read_text("utf-8")
+
+
+def test_a_reference_keeps_the_ids_of_genes_that_only_raw_had(counts):
+    adata = logged(with_ids(counts))[:, 50:].copy()
+    adata.raw = counts
+    run(adata, "--normalize --goi GOI")
+    Path("out/05_annotated.h5ad").rename("first.h5ad")
+    new = logged(counts)
+    new.var = new.var[[]]
+    tl.project(new, "first.h5ad")
+    assert get.summary(new)["replicates"][0]
 
 
 @pytest.mark.parametrize("target", [1, 500, 1e4])

@@ -11,6 +11,7 @@ from anndata.io import read_elem
 from scipy import sparse
 
 from .._core.errors import InputError, arg
+from .expression import NORMALISED_LAYER
 
 FILE_NAME = "cepip_read_from"
 """The key of `.uns` that names the file, in what `open_reference` returns."""
@@ -38,6 +39,7 @@ def open_reference(path: str | os.PathLike[str]) -> AnnData:
 def _read_results(file: Any, name: str) -> AnnData:
     entries = file.get("uns", {})
     keys = [key for key in entries if hasattr(entries[key], "keys") and "format_version" in entries[key]]
+    keys += [NORMALISED_LAYER] if NORMALISED_LAYER in entries else []
     read: Any = read_elem
     obs, raw = read(file["obs"]), None
     if "raw" in file and hasattr(file["raw"], "keys"):

@@ -15,10 +15,7 @@ def gene_matrix(stored: Stored, value: str, subset: object | None) -> pd.DataFra
     entry, params = stored.entry, stored.params
     check_choice("value", value, entry["matrices"])
     rows, columns = (pd.Index(np.asarray(entry[name], object)) for name in ("row_genes", "column_genes"))
-    use_raw = params["use_raw"] and stored.adata.raw is not None
-    known = [*stored.adata.var.columns, *(stored.adata.raw.var.columns if use_raw else ())]
-    symbols = params["gene_symbols"] if params["gene_symbols"] in known else None
-    present = Expression(stored.adata, use_raw=use_raw, gene_symbols=symbols).labels
+    present = (stored.genes or Expression(stored.adata)).labels
     if stored.adata.n_vars == entry["n_vars"]:  # at most renamed
         present = columns
     matrix = entry["matrices"][value][stored.subsets.index(stored.pick(subset))]

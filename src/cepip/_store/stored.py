@@ -128,14 +128,20 @@ class Stored:
         return {self.params["goi"]} if self.kind == "fit" else set(self.table("ranking", columns=["goi"])["goi"])
 
     @cached_property
-    def _labels_by_id(self) -> dict[str, str]:
-        """Empty if the genes are named by their ids, or if their source or symbols have been dropped."""
+    def genes(self) -> Expression | None:
+        """What names the genes as this result does. None if their annotations have been dropped since."""
+        layer, use_raw = self.params["layer"], self.params["use_raw"]
+        has_own_genes = layer == NORMALISED_LAYER and layer in self.adata.uns  # those of `.raw`, if it had the counts
         with suppress(MissingError):
-            if symbols := self.params["gene_symbols"]:
-                layer = self.params["layer"] if self.params["layer"] == NORMALISED_LAYER else None
-                source = Expression(self.adata, layer, self.params["use_raw"], symbols)
-                return dict(zip(source.ids, source.labels, strict=True))
-        return {}
+            source = Expression(self.adata, layer if has_own_genes else None, use_raw, self.params["gene_symbols"])
+            return source if source.names.size else None
+        return None
+
+    @cached_property
+    def _labels_by_id(self) -> dict[str, str]:
+        if not self.params["gene_symbols"] or self.genes is None:
+            return {}
+        return dict(zip(self.genes.ids, self.genes.labels, strict=True))
 
     def gene_label(self, name: str) -> str:
         """Return what this result calls a gene that may be named by its id."""

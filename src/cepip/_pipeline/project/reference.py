@@ -1,8 +1,7 @@
 """A stored result as a reference: which of its levels, genes and settings belong to which of the new data's."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from ..._read.reference import FILE_NAME, open_reference
 from ..._store.schema import Result
 from ..._store.stored import open_result, result_keys
 
-_ENSEMBL_SUFFIX = r"(?<=.)_ENS[A-Z]*G\d+(?:\.\d+)?$"
+_SUFFIX = r"(?<=.)_ENS[A-Z]*G\d+(?:\.\d+)?$|#\d+$"
 
 
 class Reference:
@@ -64,7 +63,8 @@ class Reference:
 
     def gene_symbols(self, given: str | None, expression: Expression) -> str | None:
         """Return the column that names the new genes. One that only the reference has is for its side."""
-        is_theirs = given not in expression.var.columns and any(given in own.var.columns for own in self._sources())
+        own = self.stored.genes
+        is_theirs = given not in expression.var.columns and own is not None and given in own.var.columns
         return None if is_theirs else self.inherited("gene_symbols", given, expression.var.columns)
 
     def level_for(self, subset: str, population: Population) -> str:
@@ -96,7 +96,7 @@ class Reference:
         """Return what the new data calls some genes: by whichever of the reference's namings it has most."""
         stored = pd.Index(list(dict.fromkeys(genes)), dtype=object)
         namings = [stored]
-        for own in self._sources():
+        if (own := self.stored.genes) is not None:
             at = own.labels.get_indexer(stored)
             symbols = gene_symbols if gene_symbols in own.var.columns else own.with_symbols().gene_symbols
             for column in dict.fromkeys([None, symbols]):
@@ -106,13 +106,6 @@ class Reference:
         found = (_across_suffixes(names, expression.labels) for names in labelled)
         best = max(found, key=lambda names: np.count_nonzero(names.isin(expression.labels)))
         return dict(zip(stored, best, strict=True))
-
-    def _sources(self) -> Iterator[Expression]:
-        """Yield the reference's genes as it read them, unless their annotations have been dropped since."""
-        with suppress(MissingError):
-            own = Expression(self.adata, None, self.params["use_raw"], self.params["gene_symbols"])
-            if own.names.size:
-                yield own
 
     def settings_of(self, name: str) -> dict[str, Any]:
         """Return the settings that one of its main steps stored."""
@@ -135,10 +128,10 @@ class Reference:
 
 
 def _across_suffixes(names: pd.Index, known: pd.Index) -> pd.Index:
-    """Match a symbol with the one gene that has it before an Ensembl id, as Bioconductor writes symbols that repeat."""
+    """Match a symbol with the one gene that has it before an id or a number, as symbols that repeat are written."""
     if names.isin(known).all():
         return names
-    symbols, own = (index.str.replace(_ENSEMBL_SUFFIX, "", regex=True) for index in (known, names))
+    symbols, own = (index.str.replace(_SUFFIX, "", regex=True) for index in (known, names))
     by_symbol = pd.Series(known, symbols)[~symbols.duplicated(keep=False)].reindex(own).to_numpy()
     # Two different ids are two genes.
     is_match = ~names.isin(known) & pd.notna(by_symbol) & ((own == names) | (own == by_symbol))
