@@ -40,6 +40,8 @@ def test_a_figure(toy, tmp_path, monkeypatch, faults, owner, name):
         (cepip.tl, "compare", "The programs were not compared"),
         (cepip.tl, "deg", "The genes were not tested"),
         (saving, "write_tables", "02_tables.xlsx could not be written"),
+        (saving, "render", "The report could not be laid out"),
+        (saving.Outline, "of", "The cells could not be described"),
         (wording.WRITERS, "compare", "The text on the step compare"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -57,3 +59,12 @@ def test_a_step(tmp_path, monkeypatch, capsys, faults, owner, name, missing):
     assert len(cepip.get.program_summary(ad.read_h5ad("out/05_annotated.h5ad"))) == 1
     assert {str(record.exc_info[1]) for record in faults} == {"a seeded fault"}
     faults.clear()
+
+
+def test_a_mistake_in_a_step_that_was_asked_for_ends_the_run_after_saving(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    cepip.datasets.simulate(400, 60, 8).write_h5ad("data.h5ad")
+    flags = "--donor-key donor --outcomes cell_type --no-skcs --no-figures --no-checks --quiet --out out"
+    assert main(["run", "data.h5ad", *flags.split()]) == 2
+    assert "varies within the donors" in capsys.readouterr().err
+    assert {path.name for path in Path("out").iterdir()} == WHOLE

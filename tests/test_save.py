@@ -185,7 +185,7 @@ def test_only_our_own_files_are_replaced(analysed, tmp_path, monkeypatch):
 def test_a_failure_leaves_the_folder_as_it_was(analysed, tmp_path, monkeypatch):
     cepip.save(analysed, tmp_path, **QUICK)
     before = contents(tmp_path)
-    monkeypatch.setattr(saving, "render", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(saving, "left_over", lambda *_, **__: 1 / 0)
     for folder in (tmp_path, tmp_path / "new"):
         with pytest.raises(ZeroDivisionError):
             cepip.save(analysed, folder, **QUICK)

@@ -25,23 +25,23 @@ def follow_up(
     if not found.analyses and (options.outcomes or options.deg in {"donor", "cell"}):
         notes.add("There are no states, so neither outcomes nor genes were tested.")
     for key, level in found.analyses.items():
-        optional = partial(notes.optional, level=level, may_refuse=True)
+        optional = partial(found.step, level=level)
         has_states = "group" in Stored(adata, key).cell_values
         with about(level):
             if options.checks:
                 run_cheap_checks(adata, key, options.n_jobs, notes, level)
             if options.donor_key and (has_states or options.outcomes):
-                with optional("The states were not related to the donors"):
+                with optional("The states were not related to the donors", is_asked=bool(options.outcomes)):
                     _relate_to_donors(adata, key, table, options)
             if comparison:
                 with optional("The states were not compared"):
                     comparison.run(key, options, notes)
             if options.deg in {"donor", "cell"} or (options.deg is None and options.donor_key and has_states):
-                with optional("The genes were not tested between the states"):
+                with optional("The genes were not tested between the states", is_asked=options.deg is not None):
                     _test_genes(adata, key, None if options.deg else CONTRASTS[0], options)
     for key in found.programs:
         if comparison and len(get.program_summary(adata, key=key)):
-            with notes.optional("The programs were not compared", may_refuse=True):
+            with found.step("The programs were not compared"):
                 comparison.run(key, options, notes)
 
 

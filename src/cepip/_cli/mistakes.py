@@ -65,7 +65,7 @@ def _check_downstream(options: Namespace) -> None:
         _check_donors(options)
     if (options.donor_table or options.donor_covariates) and not (options.outcomes or options.compare):
         raise InputError("--donor-table and --donor-covariates need --compare or --outcomes.")
-    if (options.baseline or options.counts_layer) and not options.compare:
+    if (options.baseline or (options.counts_layer and not options.normalize)) and not options.compare:
         raise InputError("--baseline and --counts-layer need --compare.")
     tests_donors = options.donor_key and options.deg in {None, "donor"}
     if options.deg_test and not tests_donors:

@@ -1,6 +1,7 @@
 """The folder of results, and what is printed at the end."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -8,6 +9,7 @@ from typing import Self
 import matplotlib
 from anndata import AnnData
 
+from .._core.errors import InputError
 from .._pipeline.messages import logger
 from .._report.folder import REPORT, check_folder, last_save
 from .._report.notes import Notes
@@ -29,6 +31,19 @@ class Findings:
     """Their keys, each with its level of `--groupby` if it is of one alone."""
     programs: list[str] = field(default_factory=list)
     notes: Notes = field(default_factory=Notes)
+    mistakes: list[InputError] = field(default_factory=list)
+    """What refused the steps that the user asked for. The rest is saved before the run ends on one."""
+
+    @contextmanager
+    def step(self, missing: str, *, level: str = "", is_asked: bool = True) -> Iterator[None]:
+        """Go on without a step if it fails."""
+        with self.notes.optional(missing, level=level, may_refuse=True):
+            try:
+                yield
+            except InputError as error:
+                if is_asked:
+                    self.mistakes.append(error)
+                raise
 
 
 @dataclass(frozen=True)
@@ -60,7 +75,10 @@ class Output:
             extra_files={ANNOTATED: lambda path: write_file(adata, path)} if self.annotated else {},
             replaces=self.replaces,
         )
-        for line in [*_in_words(outline, are_programs=bool(found.programs)), *found.notes]:
+        lines: list[str] = []
+        with found.notes.optional("The findings could not be printed"):
+            lines += _in_words(outline, are_programs=bool(found.programs))
+        for line in [*lines, *found.notes]:
             print(one_line(line))
         print(f"Report: {self.folder / REPORT}")
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._read.expression import NORMALISED_LAYER
+from .._read.frames import in_memory
 from .part import Part
 from .text import series
 
@@ -50,5 +51,7 @@ def adjusted_for(names: Sequence[str]) -> str:
 def values_read(part: Part) -> str:
     """Say how the values were normalised, where cepip did it. Otherwise only the user knows."""
     if part.params.get("layer") == NORMALISED_LAYER:
-        return "Counts were scaled to 10,000 per cell and log-transformed after adding 1."
+        slot = in_memory(part.stored.adata.uns.get(NORMALISED_LAYER, {}))
+        where = f" (layer {slot['layer']})" if slot.get("layer") else " (.raw)" if slot.get("use_raw") else ""
+        return f"Counts{where} were scaled to 10,000 per cell and log-transformed after adding 1."
     return "Expression values were used as supplied."

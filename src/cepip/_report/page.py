@@ -56,6 +56,12 @@ def render(
     )
 
 
+def bare_page(notes: Iterable[str]) -> str:
+    """Return a page that only says why there is no report, so that the other files can still be saved."""
+    said = "".join(f"<p>{html.escape(text)}</p>" for text in [*notes, "The tables and figures are in this folder."])
+    return f'<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>cepip</title>{said}</html>'
+
+
 def _lay_out(outline: Outline, pictures: Sequence[Picture]) -> Iterator[_Chapter]:
     advised = set[Aside]()
     for number, chapter in enumerate(outline.chapters, 1):

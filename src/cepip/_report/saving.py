@@ -22,8 +22,8 @@ from .figures import save_figures
 from .folder import REPORT, WORKBOOK, check_folder, last_save, staged, whole_or_absent
 from .manifest import left_over
 from .notes import Notes, fault_log, system_code
-from .outline import Outline, opening
-from .page import render
+from .outline import Chapter, Outline, opening
+from .page import bare_page, render
 from .part import Part
 from .tables import all_tables
 from .workbook import write_tables
@@ -124,7 +124,9 @@ def save_with(
         for stored in results
         for level in ([str(subset)] if subset is not None and str(subset) in stored.subsets else stored.subsets)
     ]
-    outline = Outline.of(parts, source)
+    outline = Outline([Chapter(part.name, "", [part]) for part in parts], None, source)
+    with notes.optional("The cells could not be described"):
+        outline = Outline.of(parts, source)
     with _naming_the_cause(folder), staged(folder, settings, replaces) as scratch:
         with notes.optional(f"{WORKBOOK} could not be written"), whole_or_absent(scratch):
             tables, topics = all_tables(results, outdated, outline)
@@ -133,8 +135,10 @@ def save_with(
 
         def write_report() -> None:
             earlier = [name for name in left_over(folder, scratch) if name != REPORT]
-            page = render(outline, pictures, notes=notes, left_over=earlier, version=versions["cepip"])
-            (scratch / REPORT).write_text(page, "utf-8")
+            page = None
+            with notes.optional("The report could not be laid out"):
+                page = render(outline, pictures, notes=notes, left_over=earlier, version=versions["cepip"])
+            (scratch / REPORT).write_text(page or bare_page(notes), "utf-8")
 
         _write_with_extras(write_report, notes, extra_files or {}, scratch)
     notes.warn()
