@@ -22,10 +22,6 @@ class Term(NamedTuple):
         return self.column if self.level is None else f"{self.column}={self.level}"
 
 
-LOG_DEPTH = Term("mean log depth")
-"""Of a donor's or a sample's cells."""
-
-
 @dataclass(frozen=True)
 class Standardised:
     """Covariate columns of unit standard deviation."""

@@ -173,6 +173,12 @@ class Expression:
         """The same in larger slabs, which suit work that has a high cost for each."""
         return self._dealt(self._opened if self._opened.is_lazy else self._open(slab_scale=4))
 
+    def unlogged(self, worth: Floats, *, whole: bool) -> Matrix:
+        """Return the log values as counts, given what one count of each cell is worth."""
+        counts = replace(self)
+        counts._opened = self._opened.unlogged(self.log_base, worth, whole=whole)
+        return counts.matrix
+
     def _dealt(self, matrix: Matrix) -> Matrix:
         is_on_workers = matrix.is_lazy and active_client() is not None
         is_reread = len(self.levels) > 1 and is_on_disk(self.stored) and not is_on_workers

@@ -46,13 +46,25 @@ def cut_block(block: Any, rows: Ints | None, columns: Ints | None) -> Sparse:
 
 def log_normalised(counts: Sparse, depth: Floats) -> Sparse:
     """Return log1p of canonical counts per 10,000, in double precision."""
-    size = counts.indptr[-1]
-    values = np.repeat(depth, np.diff(counts.indptr)) if counts.format == "csr" else depth[counts.indices[:size]]
-    np.divide(counts.data[:size], values, out=values)
-    np.log1p(np.multiply(values, 1e4, out=values), out=values)
-    logged = type(counts)((values, counts.indices[:size], counts.indptr), counts.shape)
-    logged.has_canonical_format = True
-    return logged
+    values = _by_entry(counts, depth)
+    np.divide(counts.data, values, out=values)
+    return _with_values(counts, np.log1p(np.multiply(values, 1e4, out=values), out=values))
+
+
+def unlogged(rate: float, whole: bool, logs: Sparse, worth: Floats) -> Sparse:
+    """Return canonical log values as counts. `rate` is the log of their base."""
+    counts = np.expm1(np.multiply(logs.data, rate, dtype=np.float64)) / _by_entry(logs, worth)
+    return _with_values(logs, np.rint(counts, out=counts) if whole else counts)
+
+
+def _by_entry(block: Sparse, by_cell: Floats) -> Floats:
+    return np.repeat(by_cell, np.diff(block.indptr)) if block.format == "csr" else by_cell[block.indices]
+
+
+def _with_values(block: Sparse, values: Floats) -> Sparse:
+    changed = type(block)((values, block.indices, block.indptr), block.shape)
+    changed.has_canonical_format = True
+    return changed
 
 
 def computable(values: Array) -> Array:

@@ -138,7 +138,7 @@ def _least_above(data: Array, indptr: Array, bounds: Array) -> tuple[Array, Arra
 def _are_nearly_whole(rows: sparse.csr_array) -> bool:
     """Whether nearly every cell's small values crowd about 1, 2 and 3, as where reads were shared or soup removed."""
     margins = np.where(rows.data > 0.5, np.cos(2 * np.pi * rows.data), 0) - 0.2
-    by_cell = sparse.csr_array((margins * (rows.data < 3.5), rows.indices, rows.indptr), rows.shape).sum(axis=1)
+    by_cell: Floats = sparse.csr_array((margins * (rows.data < 3.5), rows.indices, rows.indptr), rows.shape).sum(axis=1)
     return bool(rows.data.max() > 5 and np.mean(by_cell[np.diff(rows.indptr) > 0] > 0) > 0.9)
 
 

@@ -16,7 +16,7 @@ from ..arrays import Array, Floats, Ints
 from ..blas import with_serial_blas
 from ..memory import free_bytes
 from ..parallel import active_client, compute_tasks, progress, share, thread_map
-from .cutting import Sparse, cut_block, log_normalised
+from .cutting import Sparse, cut_block, log_normalised, unlogged
 
 C = TypeVar("C")
 R = TypeVar("R")
@@ -26,6 +26,17 @@ SLAB_CELLS = 2**16
 PANEL_ENTRIES = 40_000_000
 DENSE_ENTRIES = 2**25
 """How many dense values one pass may build up."""
+
+
+class Conversion(NamedTuple):
+    """How stored values become those that are read: `convert(values, a number for each of their cells)`."""
+
+    convert: Callable[[Sparse, Floats], Sparse]
+    by_cell: Floats
+
+    def of_rows(self, rows: Ints | slice | None) -> "Conversion":
+        """Narrow to some cells."""
+        return self if rows is None else Conversion(self.convert, self.by_cell[rows])
 
 
 @dataclass(frozen=True)
@@ -38,8 +49,7 @@ class Slab:
     """A function that loads it, or a Dask task."""
     pick: Callable[[Ints], Sparse] | None = None
     """A function that loads only some of its genes, where the storage makes that cheaper."""
-    divisors: Floats | None = None
-    """Each cell's depth, if the slab holds counts that are to be read as log1p of counts per 10,000."""
+    conversion: "Conversion | None" = None
 
 
 class Tile(NamedTuple):
@@ -57,7 +67,7 @@ class _Cut(NamedTuple):
     columns: Ints | None
     cells: slice
     genes: slice
-    divisors: Floats | None
+    conversion: Conversion | None
 
 
 @dataclass(frozen=True)
@@ -92,8 +102,17 @@ class Matrix:
 
     def normalised(self, depth: Floats) -> "Matrix":
         """Read counts as log1p of counts per 10,000. Only the values that a pass selects are computed."""
-        divisors = np.where(depth > 0, depth, np.inf)
-        slabs = [replace(slab, divisors=divisors[slab.cells.start : slab.cells.stop]) for slab in self.slabs]
+        return self._converted(Conversion(log_normalised, np.where(depth > 0, depth, np.inf)))
+
+    def unlogged(self, base: float, worth: Floats, *, whole: bool) -> "Matrix":
+        """Read log values as counts, given what one count of each cell is worth."""
+        return self._converted(Conversion(partial(unlogged, np.log(base), whole), worth))
+
+    def _converted(self, conversion: Conversion) -> "Matrix":
+        slabs = [
+            replace(slab, conversion=conversion.of_rows(slice(slab.cells.start, slab.cells.stop)))
+            for slab in self.slabs
+        ]
         return replace(self, slabs=slabs)
 
     def map(self, func: Callable[[Tile], R]) -> Iterator[R]:
@@ -171,8 +190,7 @@ class Matrix:
         (rows, cells), (columns, genes) = _overlap(self.cells, slab.cells), _overlap(self.genes, slab.genes)
         if cells.stop == cells.start or genes.stop == genes.start:
             return None
-        divisors = slab.divisors if slab.divisors is None or rows is None else slab.divisors[rows]
-        return _Cut(rows, columns, cells, genes, divisors)
+        return _Cut(rows, columns, cells, genes, slab.conversion and slab.conversion.of_rows(rows))
 
 
 def dense_batches(sizes: Ints, longest: int | None = None) -> list[slice]:
@@ -227,7 +245,9 @@ def _apply_and_keep(
 
 def _apply(func: Callable[[Tile], R], block: Any, cut: _Cut) -> R:
     values = cut_block(block, cut.rows, cut.columns)
-    return func(Tile(values if cut.divisors is None else log_normalised(values, cut.divisors), cut.cells, cut.genes))
+    if cut.conversion is not None:
+        values = cut.conversion.convert(values, cut.conversion.by_cell)
+    return func(Tile(values, cut.cells, cut.genes))
 
 
 def _join(tiles: list[Tile]) -> Any:

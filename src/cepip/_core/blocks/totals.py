@@ -171,19 +171,26 @@ def _cells_with_values(tile: Tile) -> Ints:
 def set_means(matrix: Matrix, sets: Sequence[Ints]) -> Iterator[Floats]:
     """Yield the sets' composites as sets × cells, as many at a time as one pass can hold."""
     for batch in dense_batches(np.full(len(sets), matrix.shape[0])):
-        genes = np.unique(np.concatenate(sets[batch]))
-        shares = mean_weights(sets[batch], matrix.shape[1])[genes]
-        means = np.zeros((shares.shape[1], matrix.shape[0]))
-        for cells, part in matrix.take_genes(genes).map(partial(_tile_means, shares)):
-            means[:, cells] += part.T
-        yield means
+        yield _products(matrix, mean_weights(sets[batch], matrix.shape[1]))
+
+
+def set_sums(matrix: Matrix, sets: Sequence[Ints]) -> Floats:
+    """Return the sums of some sets' genes as sets × cells."""
+    return _products(matrix, 1.0 * (mean_weights(sets, matrix.shape[1]) > 0))
+
+
+def _products(matrix: Matrix, weights: sparse.csr_array) -> Floats:
+    genes, products = np.flatnonzero(np.diff(weights.indptr)), np.zeros((weights.shape[1], matrix.shape[0]))
+    for cells, part in matrix.take_genes(genes).map(partial(_tile_means, weights[genes])):
+        products[:, cells] += part.T
+    return products
 
 
 def mean_weights(sets: Sequence[Ints], n_genes: int) -> sparse.csr_array:
     """Return genes × sets: each gene's share in each set's mean."""
     sizes = np.array([members.size for members in sets])
     places = np.concatenate(sets), np.repeat(np.arange(sizes.size), sizes)
-    return sparse.csr_array((np.repeat(1 / sizes, sizes), places), (n_genes, sizes.size))
+    return sparse.csr_array((1 / np.repeat(sizes, sizes), places), (n_genes, sizes.size))
 
 
 def _tile_means(shares: sparse.csr_array, tile: Tile) -> tuple[slice, Floats]:

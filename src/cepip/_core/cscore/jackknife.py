@@ -28,6 +28,10 @@ class Sums:
     def __getitem__(self, units: int | slice | Ints) -> "Sums":
         return Sums(self.products[units], self.weights[units])
 
+    def of_genes(self, genes: slice) -> "Sums":
+        """Narrow to some genes."""
+        return Sums(self.products[..., genes, genes], self.weights[..., genes, genes])
+
     def total(self) -> "Sums":
         """Add up the units on the first axis."""
         return Sums(self.products.sum(axis=0), self.weights.sum(axis=0))
