@@ -10,6 +10,7 @@ from .._core.errors import InputError, MissingError, arg, listing
 from .._pipeline.samples import check_of_samples
 from .._read.donor_variables import check_not_mistyped, code_outcome, match_donors
 from .._read.frames import column, did_you_mean
+from .._read.levels import without_placeholders
 from .._read.population import read_labels
 
 
@@ -32,7 +33,7 @@ class Variables:
             if name not in self.adata.obs.columns:
                 hint = did_you_mean(name, [*table, *self.adata.obs.columns]) or f" The table has {listing(table)}."
                 raise MissingError(f"{arg(argument)}: there is no column {name!r} in --donor-table or `.obs`.{hint}")
-        return column(self.adata.obs, name, argument).iloc[self.cells], donors
+        return without_placeholders(column(self.adata.obs, name, argument).iloc[self.cells]), donors
 
     def check(self, name: str, argument: str) -> pd.Series:
         """Refuse a variable that the tests would. Returns its value in each sample."""

@@ -13,8 +13,8 @@ from zipfile import ZipFile
 import pandas as pd
 
 from .._core.errors import InputError, listing
+from .levels import MISSING_WORDS
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 _MISSING_NUMBER = {"-", "–", ".", "?"}
 _DECIMAL_COMMA = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
@@ -107,7 +107,7 @@ def _read_workbook(path: Path) -> list[list[list[str]]]:
 
 def _parse_column(text: pd.Series) -> pd.Series:
     """Return numbers if every value is one, and otherwise the text, which `donor_variables` looks at again."""
-    text = text.mask(text.str.casefold().isin({*_MISSING, _UNCALCULATED}))
+    text = text.mask(text.str.casefold().isin({*MISSING_WORDS, _UNCALCULATED}))
     digits = text.mask(text.isin(_MISSING_NUMBER)).map(lambda value: value.replace("−", "-"), na_action="ignore")
     known = digits.dropna().astype(str)
     commas = known[known.str.fullmatch(_DECIMAL_COMMA)]

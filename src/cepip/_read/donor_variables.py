@@ -17,6 +17,10 @@ DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 Level: TypeAlias = str | bool | float
 Reference: TypeAlias = Level | Mapping[str, Level] | None
 
+_MAX_LEVELS_LIKE_NUMBERS = 6
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1)+", re.IGNORECASE)
+"""Such as Aa, in which the letter case means something."""
+
 
 def match_donors(ids: pd.Index, donors: pd.Index, what: str) -> Ints:
     """Return each donor's position among some ids, or −1. `7`, `7.0` and `007` match unless that is ambiguous."""
@@ -40,14 +44,16 @@ def check_not_mistyped(values: pd.Series, name: str) -> None:
     text = pd.Series(values.dropna().unique()).astype(str)
     is_number = pd.to_numeric(text, errors="coerce").notna()
     looks_numeric = text.str.fullmatch(r"[<>≤≥~(]?\s*[+−-]?[\d.,'\s]*\d\s*[+%)]?")
-    if looks_numeric.sum() > max(2, len(text) / 2) and not is_number.all():
+    are_levels = len(text) <= min(_MAX_LEVELS_LIKE_NUMBERS, values.count() / 2)  # such as 1% and 5%, or 0, 1 and 2+
+    if looks_numeric.sum() > max(2, len(text) / 2) and not is_number.all() and not are_levels:
         raise InputError(
             f"{name!r} looks numeric, but holds {listing(text[~is_number], 3)}. "
             "Write plain numbers with a decimal point, and leave missing values empty."
         )
-    if is_number.all() and len(text) > max(6, values.count() / 2):
+    if is_number.all() and len(text) > max(_MAX_LEVELS_LIKE_NUMBERS, values.count() / 2):
         raise InputError(f"{name!r} holds numbers as text. Convert it with `pandas.to_numeric`.")
-    if (alike := text.str.strip().str.casefold().duplicated(keep=False)).any():
+    words = text.str.strip()
+    if (alike := words.where(words.str.fullmatch(_GENOTYPE), words.str.casefold()).duplicated(keep=False)).any():
         raise InputError(f"{name!r} has levels that differ only in case or spaces: {listing(text[alike])}. Use one.")
 
 

@@ -126,6 +126,14 @@ def identities(labels: Iterable[object]) -> list[str]:
     return [text.removesuffix(".0") if text[:-2].isdigit() else text for text in texts(labels)]
 
 
+def place_of(label: str, levels: Iterable[object]) -> int | None:
+    """Find a label among some levels: as it is written, or else as the same whole number."""
+    for names, wanted in ((texts(levels), label), (identities(levels), identities([label])[0])):
+        if wanted in names:
+            return names.index(wanted)
+    return None
+
+
 def text_categorical(values: Any) -> pd.Categorical:
     """Hold text in the one form that every supported anndata writes and rewrites."""
     codes, levels = pd.factorize(np.asarray(values, object))

@@ -15,6 +15,7 @@ from .._core.errors import CepipWarning, InputError, arg, listing
 from .depth import are_empty
 from .expression import Expression
 from .frames import as_floats, as_mask, check_complete, column, has_index, in_memory, is_numeric, levels_of, texts
+from .levels import are_no_donors
 
 WHOLE = "all"
 """The subset's name without `groupby`."""
@@ -63,11 +64,14 @@ def read_population(
 ) -> Population:
     """Choose the cells that are not empty, and sort them into subsets and donors. They judge the source."""
     adata, warnings = expression.adata, []
-    cells = np.flatnonzero(_read_mask(adata, mask_obs))
+    cells: Ints = np.flatnonzero(_read_mask(adata, mask_obs))
     if (empty := are_empty(expression, cells, depth_key)).any():
         names = listing(adata.obs_names[cells[empty]], 3)
         warnings.append(CepipWarning(f"{empty.sum():,} cells of zero depth are left out: {names}."))
         cells = cells[~empty]
+    if donor_key is not None:
+        cells, left_out = _with_a_donor(adata, donor_key, cells)
+        warnings += left_out
     subsets: dict[str, Ints] = {WHOLE: np.arange(cells.size)}
     if groupby is not None:
         labels = column(adata.obs, groupby, "groupby").iloc[cells]
@@ -84,6 +88,19 @@ def read_population(
     mask_name = mask_obs if mask_obs is None or isinstance(mask_obs, str) else UNNAMED
     expression.cells, expression.levels = cells, [cells[at] for at in subsets.values()]
     return Population(cells, subsets, donor_codes, donor_labels, mask_name, groupby, donor_key, tuple(warnings))
+
+
+def _with_a_donor(adata: AnnData, donor_key: str, cells: Ints) -> tuple[Ints, list[CepipWarning]]:
+    codes, labels = levels_of(column(adata.obs, donor_key, "donor_key").iloc[cells])
+    if not (are_none := are_no_donors(labels)).any():
+        return cells, []
+    if are_none.all():
+        raise InputError(
+            f"{arg('donor_key', donor_key)} names no donor, only {listing(labels)}. Name another column, or none."
+        )
+    lacks = np.append(are_none, False)[codes]
+    message = f"{lacks.sum():,} cells are left out, since {listing(labels[are_none])} in {donor_key!r} is no donor."
+    return cells[~lacks], [CepipWarning(message)]
 
 
 def split_by_code(codes: Ints, n_levels: int) -> list[Ints]:

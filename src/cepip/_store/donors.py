@@ -14,6 +14,7 @@ from .._core.errors import CepipWarning, InputError, MissingError, arg, listing
 from .._read.donor_table import read_donor_table
 from .._read.donor_variables import DonorTable, check_not_mistyped, match_donors
 from .._read.frames import as_floats, column, did_you_mean, identities, is_numeric, levels_of
+from .._read.levels import without_placeholders
 from .stored import Stored
 
 DonorTotals: TypeAlias = str | Mapping[Any, float] | pd.Series | pd.DataFrame | None
@@ -71,17 +72,22 @@ class DonorValues:
     def by_cell(self, name: str, argument: str, cells: Ints, donors: Ints) -> pd.Series:
         """Return a variable in some cells, whose donors are given. In `.obs`, it may vary within a donor."""
         values = self._from_table(name, argument)
-        values = column(self.stored.adata.obs, name, argument).iloc[cells] if values is None else values.iloc[donors]
+        values = self._column(name, argument).iloc[cells] if values is None else values.iloc[donors]
         is_first = ~pd.DataFrame({"donor": donors, "value": pd.factorize(values)[0]}).duplicated().to_numpy()
         self._check(values[is_first], donors[is_first], name)
         return values.reset_index(drop=True)
+
+    def _column(self, name: str, argument: str) -> pd.Series:
+        return without_placeholders(column(self.stored.adata.obs, name, argument))
 
     def _from_table(self, name: str, argument: str) -> pd.Series | None:
         obs = self.stored.adata.obs
         headings = [] if self.table is None else list(self.table.columns)
         alike = [heading for heading in headings if str(heading).casefold() == name.casefold()]
         if name in headings or len(alike) == 1:
-            return column(self.table, name if name in headings else alike[0], argument, "donor_table")
+            return without_placeholders(
+                column(self.table, name if name in headings else alike[0], argument, "donor_table")
+            )
         if self.table is not None and name not in obs.columns:
             hint = did_you_mean(name, [*self.table.columns, *obs.columns]) or f" The table has {listing(self.table)}."
             raise MissingError(f"{arg(argument)}: there is no column {name!r} in {arg('donor_table')} or `.obs`.{hint}")
@@ -95,12 +101,12 @@ class DonorValues:
 
     def _from_obs(self, name: str, argument: str, subset: str) -> pd.Series:
         if name not in self._whole:
-            self._whole[name] = self._by_donor(column(self.stored.adata.obs, name, argument), slice(None))
+            self._whole[name] = self._by_donor(self._column(name, argument), slice(None))
         values, varies = self._whole[name]
         if varies.size and (self.stored.params["mask_obs"] or self.stored.params["groupby"]):
             # It need only be constant in the cells analysed, as over one visit of several.
             everywhere = values.mask(values.index.isin(varies))
-            values, varies = self._by_donor(column(self.stored.adata.obs, name, argument), self.stored.rows[subset])
+            values, varies = self._by_donor(self._column(name, argument), self.stored.rows[subset])
             values = values.where(values.notna(), everywhere)
         if varies.size:
             raise InputError(
