@@ -1,0 +1,97 @@
+"""The samples' summed counts, and the level of a set of genes in them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from ..size_factors import MAX_GENES, MIN_GENES, are_typical
+from .traits import Measured
+
+_EXPECTED_IF_MEASURED = _WELL_MEASURED = 100
+"""A gene's counts in a group."""
+_SOFTENING = 3
+"""In counts. Well above it a sample's level is its log, and below it, a straight line that a zero does not bias."""
+_N_MARKERS, _LEAST_MARKER_FOLD = 30, 3
+
+
+@dataclass(frozen=True)
+class Bulk:
+    """Samples × genes counts, with each sample's depth and group."""
+
+    counts: Floats
+    depth: Floats
+    groups: Ints
+    """Codes from 0 without gaps: the levels, or the two halves of a number."""
+
+    @cached_property
+    def _by_group(self) -> tuple[Floats, Floats]:
+        members = 1.0 * (self.groups == np.arange(self.groups.max() + 1)[:, None])
+        return members @ self.counts, members @ self.depth
+
+    @cached_property
+    def totals(self) -> Floats:
+        """Each gene's counts in all samples."""
+        return self._by_group[0].sum(axis=0)
+
+    @cached_property
+    def unmeasured(self) -> Bools:
+        """The genes without a count in some group, where the other groups would have it expect very many."""
+        counts, depth = self._by_group
+        expected = np.outer(depth / np.maximum(depth.sum() - depth, 1e-9), self.totals)
+        return np.any((counts == 0) & (expected >= _EXPECTED_IF_MEASURED), axis=0)
+
+    @cached_property
+    def size_factors(self) -> Floats:
+        """What to multiply the depths by, so that the typical gene is equal in all samples.
+
+        They are linear in the counts, so a shallow sample's is noisier, but not biased.
+        """
+        counts, depth = self._by_group
+        usable = np.flatnonzero((counts > 0).all(axis=0))
+        if usable.size < MIN_GENES:
+            return np.ones(self.depth.size)
+        # Scarce genes would make the factors follow depth. All that tie for the last place are taken.
+        totals = self.totals[usable]
+        count = np.clip(np.count_nonzero(totals * depth.min() / depth.sum() >= _WELL_MEASURED), MIN_GENES, MAX_GENES)
+        genes = usable[totals >= np.sort(totals)[-count]]
+        rates, expected = np.log(counts[:, genes] / depth[:, None]), self.totals[genes] / depth.sum()
+        is_typical = np.all([are_typical(own - rates.mean(axis=0)) for own in rates], axis=0)
+        sizes = self.counts[:, genes] @ (is_typical / expected) / self.depth / max(is_typical.sum(), 1)
+        return np.where(sizes > 0, sizes, 1)
+
+    def level(self, genes: Ints, conditions: Ints, cell_variance: Floats) -> Measured:
+        """Return log2 of some genes' weighted mean in each sample, per 10,000 of its depth.
+
+        A gene weighs 1/√mean, so that none takes over. `cell_variance` is what drawing a sample's cells adds to the
+        relative variance, beyond counting noise.
+        """
+        genes = genes[self.totals[genes] > 0]
+        if not genes.size:
+            return Measured(np.zeros(self.depth.size), cell_variance)
+        weights, sizes = self.totals[genes] ** -0.5, self.depth * self.size_factors
+        # In this unit, the weighted sum has the variance of a count.
+        found = np.maximum(self.counts[:, genes] @ weights, 0) * (weights @ self.totals[genes]) / genes.size
+        pooled = np.maximum(np.bincount(conditions, found), 0.5) / np.bincount(conditions, sizes)
+        expected = pooled[conditions] * sizes
+        softened = expected + _SOFTENING
+        change = softened / expected * np.log((found + _SOFTENING) / softened) + 1 / (2 * softened)
+        scale = 1e4 * genes.size / (weights @ self.totals[genes]) / weights.sum()
+        value = np.log(pooled[conditions] * scale) + change
+        return Measured(value / np.log(2), (1 / expected + cell_variance) / np.log(2) ** 2)
+
+    def without_soup(self, others: Floats) -> "Bulk | None":
+        """Take out each sample's share of other cells' RNA, given their counts by gene. None if no gene is theirs."""
+        if not (others.sum() > 0 and self.totals.sum() > 0):
+            return None
+        profile = others / others.sum()
+        folds = profile * self.totals.sum() / (self.totals + 2 * np.sqrt(self.totals) + 5)  # at the least
+        markers = (folds >= _LEAST_MARKER_FOLD) & (folds >= np.sort(folds)[-_N_MARKERS:][0]) & ~self.unmeasured
+        if not markers.any():
+            return None
+        sums = np.maximum(self.counts.sum(axis=1), 1e-9)
+        shares = np.minimum(self.counts[:, markers].sum(axis=1) / profile[markers].sum() / sums, 0.5)
+        # Only differences between samples count. The markers' least level may well be the cells' own.
+        shares -= np.min(np.bincount(self.groups, shares * sums) / np.bincount(self.groups, sums))
+        return replace(self, counts=self.counts - np.outer(shares * sums, profile), depth=self.depth * (1 - shares))
