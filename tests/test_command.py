@@ -149,12 +149,11 @@ def test_the_default_baseline(cohort, levels, baseline):
     assert get.compare(cohort)["reference"].tolist() == [baseline] * 3
 
 
-@pytest.mark.parametrize("cause", ["--counts-layer", "--depth-key", "--expressed-only"])
+@pytest.mark.parametrize("cause", ["--counts-layer", "--expressed-only"])
 def test_the_lack_of_coupling_is_explained(cohort, cause):
     if cause == "--counts-layer":
         del cohort.layers["counts"]
-    elif cause == "--depth-key":
-        del cohort.obs["total_counts"]
+        cohort.X.data *= np.random.default_rng(0).uniform(0.8, 1, cohort.X.nnz)  # so that the values show no counts
     flags = "--goi GOI --donor-key donor --compare sex --no-skcs --deg none"
     assert cause in notes_of(cohort, flags + " --expressed-only" * (cause == "--expressed-only"))
     assert get.compare(cohort)["trait"].tolist() == ["share", "level"]

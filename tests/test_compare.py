@@ -32,7 +32,6 @@ def by_donor(adata):
     values = {
         "y": cells["y"],
         "high": 100.0 * (cells["ip_side"] == "Post-IP"),
-        "depth": np.log(adata.obs["total_counts"]),
     }
     means = pd.DataFrame(values).groupby(adata.obs["donor"], observed=True).mean()
     return adata.obs.drop_duplicates("donor").set_index("donor").join(means)
@@ -158,28 +157,17 @@ def test_coupling_follows_neither_depth_nor_abundance(change):
     assert looser["ci_low"] < -0.5 < looser["ci_high"] < -0.25
 
 
-def test_a_difference_in_depth_alone_is_not_found():
-    adata = two_groups(0, depth=2.0)
-    level = compared(adata, "group").loc["level"]
-    assert level["pval_unadjusted"] < 1e-6 < 0.05 < level["pval"]
-    plain = compared(adata, "group", adjust_depth=False).loc["level"]
-    assert (plain["estimate"], plain["depth_adjusted"]) == (level["estimate_unadjusted"], False)
-
-
 def test_donors_of_equal_size_give_least_squares_on_their_means():
     adata = two_groups(1, abundance=1.5)
     adata.obs["age"] = adata.obs["donor"] % 7 * 1.5
     adata.obs["site"] = np.array(["x", "y", "z"])[adata.obs["donor"] % 3]
     donors = by_donor(adata)
-    tl.compare(adata, ["site", "age"], covariates=["age", "group"], reference="y")
-    found = get.compare(adata).set_index(["trait", "variable", "level"])["estimate"]
-    for trait, name in (("share", "high"), ("level", "y")):
-        of_site = smf.ols(f"{name} ~ C(site, Treatment('y')) + age + group + depth", donors).fit().params
-        assert found[trait, "site", "x"] == pytest.approx(of_site["C(site, Treatment('y'))[T.x]"])
-        assert found[trait, "site", "z"] == pytest.approx(of_site["C(site, Treatment('y'))[T.z]"])
-        assert found[trait, "age", ""] == pytest.approx(
-            smf.ols(f"{name} ~ age + group + depth", donors).fit().params["age"]
-        )
+    tl.compare(adata, ["site", "age"], covariates=["age", "group"], reference="y", adjust_depth=False)
+    found = get.compare(adata).set_index(["trait", "variable", "level"])["estimate"]["share"]
+    of_site = smf.ols("high ~ C(site, Treatment('y')) + age + group", donors).fit().params
+    assert found["site", "x"] == pytest.approx(of_site["C(site, Treatment('y'))[T.x]"])
+    assert found["site", "z"] == pytest.approx(of_site["C(site, Treatment('y'))[T.z]"])
+    assert found["age", ""] == pytest.approx(smf.ols("high ~ age + group", donors).fit().params["age"])
 
 
 def test_pairing_removes_the_donors_differences():
@@ -274,7 +262,6 @@ def test_a_result_of_format_1_can_be_compared():
         ({"groupby": "sex"}, "sex", {}, "without `groupby='sex'`"),
         ({"covariates": "sex"}, "sex", {}, "out of the composite"),
         ({"donor_key": None}, "sex", {}, "has no donors"),
-        ({"expressed_only": True}, "sex", {"counts_layer": "counts"}, "cells in which the GOI is 0"),
         ({"partners": "activity"}, "sex", {"counts_layer": "counts"}, "'activity' is a column"),
         ({}, [], {}, "is empty"),
         ({}, "sexx", {}, "Did you mean 'sex'"),
@@ -298,8 +285,8 @@ def test_bad_input_is_refused(toy, fit, variable, options, message):
     ("variable", "covariates", "message"),
     [
         ("constant", [], "in all of these cells"),
-        ("rare", [], "2 donors of 'True'"),
-        ("rare number", [], "2 donors off the commonest"),
+        ("rare", [], "'True' has 2 donors"),
+        ("rare number", [], "differs in only 2 donors"),
         ("sex", ["copy"], "cannot be told apart"),
         ("sex", ["id"], "too few"),
     ],
@@ -328,14 +315,14 @@ def test_interferon_moves_most_cells_into_the_high_state():
     assert 75 < rows.loc["share", "ci_low"] < rows.loc["share", "ci_high"] < 100
 
 
-def test_associate_adjusts_for_the_donors_mean_log_depth(analysed):
+def test_associate_keeps_rs_result_beside_its_own(analysed):
     tl.donor_shares(analysed)
     tl.associate(analysed, "cognition", covariates="age")
     donors = by_donor(analysed).join(get.donor_shares(analysed).set_index("donor")["pct_PostIP"])
     row = get.associate(analysed).iloc[0]
-    for column, more in (("pval", " + depth"), ("pval_unadjusted", "")):
-        expected = smf.ols(f"cognition ~ pct_PostIP + age{more}", donors).fit().pvalues["pct_PostIP"]
-        assert row[column] == pytest.approx(expected, rel=1e-6, abs=0)
+    expected = smf.ols("cognition ~ pct_PostIP + age", donors).fit().pvalues["pct_PostIP"]
+    assert row["pval_unadjusted"] == pytest.approx(expected, rel=1e-6, abs=0)
+    assert row["beta_std"] != row["beta_std_unadjusted"] == pytest.approx(row["beta_std"], abs=0.05)
 
 
 @pytest.mark.parametrize(("n_genes", "is_known"), [(300, True), (9, False)])
@@ -380,14 +367,6 @@ def test_a_variable_that_a_covariate_of_the_fit_holds_is_refused(toy, tool):
         cepip.InputError, match="'lane' out of the composite, which erases the difference in 'diagnosis'"
     ):
         getattr(cepip.tl, tool)(toy, "diagnosis")
-
-
-def test_a_stray_level_is_not_the_reference(toy):
-    toy.obs["sex"] = np.where(toy.obs["donor"] == toy.obs["donor"].iloc[0], "?", toy.obs["sex"].astype(str))
-    cepip.tl.fit(toy, "GOI", donor_key="donor")
-    with pytest.warns(cepip.CepipWarning, match="2 of 4 comparisons"):
-        cepip.tl.compare(toy, "sex")
-    assert "?" not in set(cepip.get.compare(toy)["reference"])
 
 
 def test_integer_codes_are_categories_as_they_are_in_the_fit(analysed):

@@ -414,7 +414,7 @@ def test_a_program_is_tested_on_the_genes_that_are_there(reference):
     row = get.project(adata, **PROGRAMS).iloc[0]
     assert (row["program"], row["n_genes"], row["n_genes_found"], row["replicates"]) == (hub, 8, 7, True)
     tl.compare(adata, "case", **PROGRAMS)
-    assert get.compare(adata, **PROGRAMS)["program"].tolist() == [hub]
+    assert get.compare(adata, **PROGRAMS)["program"].tolist() == [hub, hub]
     with refused(adata := cohort(1)[:, 6:].copy(), "not among the genes"):
         tl.project(adata, reference, **PROGRAMS)
 

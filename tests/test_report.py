@@ -239,7 +239,7 @@ def test_a_negated_mean_is_called_so_and_the_states_have_the_true_one(toy, tmp_p
         cepip.tl.compare(toy, "diagnosis")
     page, is_high = saved(toy, tmp_path), (toy.obs["cepip_ip_side"] == "Post-IP").to_numpy()
     assert "where the partners' mean is low" in start(page)
-    assert "Partners' negated mean expression" in section(page, "conditions")
+    assert "Partners' negated expression" in section(page, "conditions")
     assert f" {toy[is_high, ['NEG1', 'NEG2']].X.mean():.2f} " in section(page, "states")
 
 

@@ -28,7 +28,7 @@ SHARED = {
     "direction": '`"negative"` analyses the negated composite, for a falling relation.',
     "min_donor_cells": "Leave out donors with fewer cells to analyse. By default they stay, with a warning below 5.",
     "depth_key": "The column of `.obs` with each cell's total count. By default it is found as :doc:`/inputs` says.",
-    "adjust_depth": "Adjust for the mean log depth of each donor's cells, if the depth is known.",
+    "adjust_depth": "Take the donors' shares at equal depth, by thinning the deeper ones' counts.",
     # Running and storing
     "key_added": "The name to store the result under.",
     "key": "The name that the result is stored under.",

@@ -1,6 +1,5 @@
 """`--compare`: its baselines, its counts, and the tests."""
 
-import re
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,23 +8,17 @@ import numpy as np
 import pandas as pd
 
 from .. import get, tl
-from .._pipeline.steps.compare import CountsLayer
+from .._pipeline.inherited import CountsLayer
 from .._read.counts import named_counts
 from .._read.depth import depth_of_counts
 from .._read.donor_variables import references_of
 from .._read.expression import Expression
-from .._read.frames import identities, is_numeric, levels_of
+from .._read.frames import identities, levels_of
 from .._report.notes import Notes
 from .._store.stored import Stored, open_result
 from .messages import Flags
 from .parser import COMPARISON_FLAGS
 from .variables import Variables
-
-_CONTROL = re.compile(
-    r"((healthy|normal|negative)[ _-]?)?(controls?|ctrl|ctl|con)|healthy|normal|hc|unaffected|reference|baseline"
-    r"|untreated|unstim(ulated)?|vehicle|dmso|placebo|mock|sham|wt|wild[ _-]?type|no|none|false|pre|before",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,7 @@ class Comparison:
     def plan(cls, expression: Expression, variables: Variables, options: Namespace) -> Self:
         """Check `--baseline`, and look for the counts. `expression` is the source as it was given."""
         values = {name: variables.read(name, "variables")[0] for name in options.compare}
-        baselines = {name: level for name, own in values.items() if (level := _control_level(own))}
+        baselines: dict[str, str] = {}
         with Flags(COMPARISON_FLAGS).in_use():
             for text in options.baseline:
                 name, _, level = text.partition("=")
@@ -75,10 +68,3 @@ class Comparison:
             for name, level in self.baselines.items()
             if level in identities(levels_of(own.read(name, "variables")[0])[1])
         }
-
-
-def _control_level(values: pd.Series) -> str | None:
-    """Return the one level that reads like a control: the first in the alphabet is as often the disease."""
-    levels = [] if is_numeric(values) else identities(levels_of(values)[1])
-    controls = [level for level in levels if _CONTROL.fullmatch(level.strip())]
-    return controls[0] if len(controls) == 1 else None

@@ -193,7 +193,7 @@ def _add_differences(group: "argparse._ArgumentGroup") -> None:
     group.add_argument(
         "--baseline",
         help="The level that the others are compared with, or VARIABLE=LEVEL. By default one that reads like a "
-        "control, or else the first.",
+        "control; without one, every pair is compared.",
         default=[],
         action="extend",
         nargs="+",
@@ -205,7 +205,10 @@ def _add_differences(group: "argparse._ArgumentGroup") -> None:
     group.add_argument("--outcomes", help="Donor outcomes to regress on the share of Post-IP cells.", **names)
     group.add_argument("--donor-covariates", help="Variables to adjust --compare and --outcomes for.", **names)
     group.add_argument(
-        "--no-adjust-depth", dest="adjust_depth", action="store_false", help="Do not adjust those for depth, as in R."
+        "--no-adjust-depth",
+        dest="adjust_depth",
+        action="store_false",
+        help="Take the shares at the depths as they are, as in R.",
     )
     group.add_argument("--donor-table", type=_path, metavar="FILE", help="CSV, TSV or xlsx, with a row per donor.")
     group.add_argument(

@@ -6,8 +6,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import InputError
+from .._pipeline.inherited import CountsLayer
 from .._pipeline.messages import logger
-from .._pipeline.steps.compare import CountsLayer
 from .._read.counts import add_normalised_layer, counts_unless_named, named_counts
 from .._read.donor_table import read_donor_table
 from .._read.expression import NORMALISED_LAYER, Expression

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._core.errors import OK, AnalysisError, InputError, check_choice
+from .._core.errors import AnalysisError, InputError, check_choice
+from .._store.schema import UNITS
 from . import layers
 from .canvas import describe
 from .donors import forest
@@ -19,6 +20,7 @@ from .view import View
 
 _MAX_ROWS = 25
 _MAX_COUPLING = 2.0
+_SHORT_UNITS = {UNITS["share"]: " points", UNITS["level"]: " log2"}
 _NOT_TESTED = {
     "share": "Run cepip.tl.inflection_point, and then cepip.tl.compare, for the share.",
     "coupling": "Coupling needs the counts of all cells, which cepip.tl.compare did not find.",
@@ -42,7 +44,7 @@ class Shown:
         if view.stored.kind == "fit" or view.reason("compare"):
             return cls(variable, None)
         rows = view.table("compare")
-        hubs = rows[rows["variable"] == variable].sort_values("pval", kind="stable")["program"].unique().tolist()
+        hubs = _clearest_first(rows[rows["variable"] == variable])["program"].unique().tolist()
         check_choice("program", program := hubs[0] if program is None else view.stored.gene_label(program), hubs)
         return cls(variable, program)
 
@@ -78,20 +80,21 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
         ax.plot(x[donors == donor], y[donors == donor], color=faint(), lw=stroke(0.7), zorder=1)
     sizes = 6 + 50 * points["n_cells"].to_numpy() / points["n_cells"].max()
     ax.scatter(x, y, area(sizes), colors, alpha=0.8, lw=0, zorder=2)
-    note = "Points: donors, unadjusted, sized by cells"
+    note = "Points: donors, sized by cells"
     if is_beyond.any():
         note += f"; {is_beyond.sum()} off the scale, at ±{_MAX_COUPLING:g}"
     lines = [_test_text(row) for _, row in tests.head(2).iterrows()]
     if len(tests) > 2:
-        lines[-1] += f"; {len(tests) - 2} more levels"
+        lines[-1] += f"; {len(tests) - 2} more pairs"
     name = f"the {shown.program} program" if shown.program else view.x_name
+    is_thinned = "equal_depth_by" in view.params["compare"] and tests["depth_adjusted"].any()
+    if tests["unit"].iloc[0] == UNITS["level"]:
+        level = "log2 counts per 10,000" if view.params.get("direction") != "negative" else "−log2 counts per 10,000"
+    else:
+        level = "mean score" if shown.program else layers.relation_names(view)["y"]
     title, y_name = {
-        "share": (f"High state of {name}", "cells in the high state (%)"),
-        "level": (
-            (f"Level of {name}", "mean score")
-            if shown.program
-            else (f"Level of {name}'s partners", layers.relation_names(view)["y"])
-        ),
+        "share": (f"High state of {name}", "high at equal depth (%)" if is_thinned else "cells in the high state (%)"),
+        "level": (f"Level of {name}" if shown.program else f"Level of {name}'s partners", level),
         "coupling": (f"Coupling of {name}", "correlation free of counting noise"),
     }[trait]
     describe(ax, view, title, "\n".join([*lines, note]), x=shown.variable, y=y_name)
@@ -99,11 +102,13 @@ def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
 
 def _test_text(row: pd.Series) -> str:
     name = f"{row['level']} against {row['reference']}" if row["level"] else "Per unit"
-    if row["status"] != OK.message:
+    if pd.isna(row["estimate"]):
         return f"{name}: not tested, as {row['status']}"
-    estimate = f"{row['estimate']:+.3g}{' points' if row['trait'] == 'share' else ''}"
-    depth = ", at equal depth" if row["depth_adjusted"] else ""
-    return f"{name}: {estimate} ({row['ci_low']:.3g} to {row['ci_high']:.3g}), {p_text(row['pval'])}{depth}"
+    text = f"{name}: {row['estimate']:+.3g}{_SHORT_UNITS.get(row['unit'], '')}"
+    if pd.isna(row["pval"]):
+        return f"{text}, with too few donors for a test"
+    text += f" ({row['ci_low']:.3g} to {row['ci_high']:.3g}), {p_text(row['pval'])}"
+    return f"{text}; could be other cells' RNA" if row["could_be_ambient"] else text
 
 
 def curves_panel(shown: Shown, ax: Axes, view: View) -> None:
@@ -126,12 +131,28 @@ def curves_panel(shown: Shown, ax: Axes, view: View) -> None:
 def programs_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
     """Draw the programs' differences in one trait, with their intervals."""
     rows = shown.rows(view, "compare", trait, every_program=True)
-    if (tested := rows.dropna(subset="pval")).empty:
+    if (found := rows.dropna(subset="estimate")).empty:
         raise AnalysisError(rows["status"].iloc[0] if len(rows) else _NOT_TESTED[trait])
-    best = tested.nsmallest(min(_MAX_ROWS, rows_that_fit(ax)), "pval").reset_index(drop=True)
+    best = _clearest_first(found).head(min(_MAX_ROWS, rows_that_fit(ax))).reset_index(drop=True)
     forest(ax, best, "estimate", 24)
-    name_ticks(ax.yaxis, best.index, best["program"] + (": " + best["level"] if rows["level"].nunique() > 1 else ""))
-    reference, text = best["reference"][0], f"{len(best)} of {len(rows)} comparisons, by rising p"
-    level = best["level"][0] if rows["level"].nunique() == 1 else "difference"
-    unit = f"{level} against {reference}" if reference else f"slope per unit of {shown.variable}"
-    describe(ax, view, f"{trait.capitalize()} by {shown.variable}", text, x=f"{unit}, 95% interval")
+    names, are_several = best["program"], len(found.drop_duplicates(["level", "reference"])) > 1
+    if are_several:
+        names += ": " + best["level"] + (" v " + best["reference"] if found["reference"].nunique() > 1 else "")
+    name_ticks(ax.yaxis, best.index, names.where(~best["could_be_ambient"], names + " *"))
+    has_tests, (level, reference) = best["pval"].notna().any(), best.loc[0, ["level", "reference"]]
+    note = f"{len(best)} of {len(rows)} comparisons, " + ("by rising p" if has_tests else "with too few donors to test")
+    if best["could_be_ambient"].any():
+        note += ". * Could be other cells' RNA"
+    what = "log2 fold change" if best["unit"][0] == UNITS["level"] else "difference"
+    if not reference:
+        what += f" per unit of {shown.variable}"
+    elif found["reference"].nunique() == 1:
+        what += f" against {reference}" if are_several else f", {level} against {reference}"
+    describe(
+        ax, view, f"{trait.capitalize()} by {shown.variable}", note, x=f"{what}, 95% interval" if has_tests else what
+    )
+
+
+def _clearest_first(rows: pd.DataFrame) -> pd.DataFrame:
+    """Sort by p or, without one, by size. What could be other cells' RNA comes last."""
+    return rows.assign(size=-rows["estimate"].abs()).sort_values(["could_be_ambient", "pval", "size"], kind="stable")

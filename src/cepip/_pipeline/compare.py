@@ -5,7 +5,7 @@ from anndata import AnnData
 
 from .._core.arrays import Ints
 from .._core.errors import OK, InputError, MissingError, Status, arg
-from .._read.frames import column, identities, levels_of
+from .._read.frames import column, levels_of, place_of
 from .._read.population import read_labels
 from .._store.donors import DonorValues
 from .._store.entry import Done
@@ -14,9 +14,9 @@ from .._store.schema import obsm_name
 from .._store.stored import Stored, open_result
 from .._store.write import Target
 from .analysis import Analysis
-from .inherited import inherited_log_depth
-from .steps.compare import CompareStep, Comparisons, State, Subset
+from .steps.compare import CompareStep, Comparisons
 from .subsets import store
+from .traits import State, Subset
 
 
 def run_compare(adata: AnnData, step: CompareStep, *, key: str, copy: bool) -> AnnData | None:
@@ -39,7 +39,6 @@ def run_compare(adata: AnnData, step: CompareStep, *, key: str, copy: bool) -> A
         stored,
         {subset: Subset(at, donors[at], own) for subset, (at, own) in found.items()},
         DonorValues(stored, step.donor_table if found else None, [*step.variables, *step.covariates], labels),
-        inherited_log_depth(stored, cells, step.depth_key) if step.adjust_depth else None,
     )
     for subset in stored.subsets:
         if subset not in results:
@@ -63,7 +62,7 @@ def _programs(stored: Stored, subset: str) -> tuple[Ints, list[State]] | None:
     is_own = scores[names[0]].notna().to_numpy()
     if groupby is not None:
         codes, levels = levels_of(column(stored.adata.obs, groupby, "groupby"))
-        is_own = is_own & (codes == identities(levels).index(identities([subset])[0]))
+        is_own = is_own & (codes == place_of(subset, levels))
     cells = np.flatnonzero(is_own)
     return cells, [
         State(scores[name].to_numpy()[cells].astype(float), hubs[hub], hub)

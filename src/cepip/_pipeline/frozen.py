@@ -1,6 +1,7 @@
 """One subset of a reference, as the steps see it when they label other cells."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,8 +9,9 @@ import pandas as pd
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.cut import Cut
+from .._core.errors import OK
 from .._core.ranks.among import Places
-from .step import Run
+from .step import Cells, Run, Step
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Frozen:
     def x_in_range(self) -> Floats:
         """The GOI, held at the ends of the reference's range, since a curve says nothing beyond them."""
         return np.clip(self.x.values, self.run.cells.x.min(), self.run.cells.x.max())
+
+    def label(self, steps: Sequence[Step], cells: Cells) -> Run:
+        """Label the new cells by some of the method's steps."""
+        run = Run(replace(cells, x=self.x.values), self.run.smoothing, self.y.values)
+        for step in steps:
+            status = self.run[step.writes].status
+            run.results[step.writes] = step.project(self, run) if status == OK else step.writes(status=status)
+        return run
 
     def select(self, cut: Cut, values: Floats, selected: Bools) -> Bools:
         """Mark the new cells that pass a cut, each on its own. `selected` are the reference's that did.

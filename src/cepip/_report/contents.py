@@ -100,7 +100,7 @@ def _by_contrast(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
 
 
 def _by_variable(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
-    is_fit, tested = part.stored.kind == "fit", set(part.table("compare").dropna(subset="pval")["variable"])
+    is_fit, tested = part.stored.kind == "fit", set(part.table("compare").dropna(subset="estimate")["variable"])
     for at, variable in enumerate(part.settings(step)["variables"]):
         subject = "The states and the partners" if is_fit else "The programs' differences, and the clearest program,"
         caption = f"{subject} by {variable}. Each donor is a point, or several that a line joins."

@@ -51,10 +51,16 @@ _TERMS = [
         "roughly 10% more for a well-expressed gene.",
     ),
     (
+        "Fold change",
+        r"\blog2\b",
+        "How many times as high the genes are, against the typical gene. It does not depend on depth. A log2 fold "
+        "change of +1 is twice as high, and one of −1 half as high.",
+    ),
+    (
         "Coupling",
         r"\b[Cc]oupling\b",
-        "How tightly a gene and its partners move together: their correlation, from −1 to 1, with counting noise "
-        "taken out. In few cells, its estimate can overshoot that range.",
+        "How tightly a gene and its partners, or two halves of a program, move together: their correlation, from "
+        "−1 to 1, with counting noise taken out. In few cells, its estimate can overshoot that range.",
     ),
     (
         "Matched genes",

@@ -1,4 +1,4 @@
-"""Opening results of format 1 as those of format 2. The user's object is not changed."""
+"""Opening the results of earlier releases. The user's object is not changed."""
 
 import zlib
 from contextlib import suppress
@@ -17,7 +17,7 @@ from .._read.frames import column, from_codes, text_categorical
 from .._read.population import UNNAMED, read_covariates
 from . import checksum
 from .entry import verdicts
-from .schema import obs_name
+from .schema import MEAN, UNITS, obs_name
 
 if TYPE_CHECKING:
     from .stored import Stored
@@ -56,6 +56,16 @@ def upgrade_entry(old: dict[str, Any]) -> dict[str, Any]:
     if "deg" in old["params"]:
         changed |= _upgrade_deg(old["params"], old["tables"])
     return entry | changed | {"model": summary[["subset"]]}
+
+
+def with_units(entry: dict[str, Any]) -> dict[str, Any]:
+    """Say of the comparisons of release 0.2.0 that their level is a difference of mean log values."""
+    rows = entry["tables"].get("compare")
+    if rows is None or "unit" in rows:
+        return entry
+    units = text_categorical([MEAN if trait == "level" else UNITS[trait] for trait in rows["trait"]])
+    rows = rows.assign(unit=units, could_be_ambient=False, depth_ratio=np.nan)
+    return entry | {"tables": entry["tables"] | {"compare": rows}}
 
 
 def _upgrade_deg(params: dict[str, Any], old: dict[str, pd.DataFrame]) -> dict[str, Any]:

@@ -24,6 +24,11 @@ DEFAULT_KEYS: dict[Kind, str] = {
 EMBEDDINGS = ("umap", "tsne")
 """The report draws the states on the first of these that `.obsm` has."""
 
+Trait = Literal["share", "level", "coupling"]
+UNITS: dict[Trait, str] = {"share": "percentage points", "level": "log2 fold change", "coupling": "correlation"}
+MEAN = "log expression"
+"""The unit of a level that is a difference of mean scores: where there are no counts, and in results of 0.2.0."""
+
 Slot = Literal["obs", "cells", "summary", "model", "tables"]
 
 

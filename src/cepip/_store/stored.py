@@ -103,7 +103,7 @@ class Stored:
             raise MissingError(f"`.uns[{key!r}]` is incomplete, as after `concat`. Run `cepip.tl.{kind}` again.")
         self._split: dict[str, list[dict[str, Array]]] = {}
         self._format_1_fingerprint: int | None = entry.get("fingerprint")
-        self.entry = migrate.upgrade_entry(entry) if entry["format_version"] == 1 else entry
+        self.entry = migrate.upgrade_entry(entry) if entry["format_version"] == 1 else migrate.with_units(entry)
 
     @cached_property
     def params(self) -> dict[str, Any]:

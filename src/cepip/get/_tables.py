@@ -231,8 +231,9 @@ def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     Returns
     -------
     `subset`, `outcome`, `n`, `beta_std`, `se`, `ci_low`, `ci_high`, `pval`, `r2_full`, `r2_covariates`, `delta_r2`,
-    `predictor`, `covariates`, `read_as_numbers`, `coding`, `status`, `pval_adj`. `depth_adjusted` says whether depth
-    was among the covariates; `beta_std_unadjusted` and `pval_unadjusted` are of the model without it.
+    `predictor`, `covariates`, `read_as_numbers`, `coding`, `status`, `pval_adj`. `depth_adjusted` says whether the
+    shares were taken at equal depth; `beta_std_unadjusted` and `pval_unadjusted` are of the shares as they are.
+    `depth_ratio` is how many times as deep the donors with the higher outcomes are as the others.
 
     Examples
     --------
@@ -244,7 +245,7 @@ def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
     >>> table = cepip.get.associate(adata)
     """
     columns = (
-        "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 "
+        "outcome n beta_std se ci_low ci_high pval r2_full r2_covariates delta_r2 depth_ratio "
         "depth_adjusted beta_std_unadjusted pval_unadjusted predictor covariates read_as_numbers coding status pval_adj"
     )
     return Stored(adata, key).step_table("associate", "associate", subset, columns)

@@ -16,12 +16,12 @@ __all__ = ["compare"]
 @documented(
     variables="Variables of the donors or of their samples: levels, or numbers. Each is tested on its own.",
     reference="The level that the others are compared with, or a dict of them by variable. By default, the\n"
-    "first that has three samples. A numeric variable that is given one is read as levels.",
+    "one that reads like a control, or else every pair is compared. A number that is given one is read as levels.",
     covariates="Variables of the donors or of their samples to adjust for. Categorical ones become indicators.",
     donor_table="A table indexed by donor, or the path of one (CSV, TSV or xlsx). Variables that it lacks are\n"
     "taken from `.obs`.",
     counts_layer='The layer with the counts, or `"X"` or `"raw"`. By default they are found.',
-    adjust_depth="Adjust the share and the level for each sample's mean log depth, if the depth is known.",
+    adjust_depth="Take the share at equal depth. The level and the coupling do not depend on depth.",
     check_values="Refuse a `counts_layer` that does not look like counts. By default, as in the compared result.",
     key="The name of a result of :func:`cepip` or :func:`fit`, or of :func:`programs`.",
 )
@@ -41,9 +41,10 @@ def compare(
 ) -> AnnData | None:
     """Test how a state, or every program, differs between conditions. Needs a result with a `donor_key`.
 
-    The traits are the `share` of cells past the inflection point, the composite's `level`, and the `coupling` of the
-    GOI and its partners. A program has the last two. Donors are the replicates, and a variable that varies within
-    them makes a paired or mixed design. All conditions must have been analysed together. See :doc:`/compare`.
+    The traits are the `share` of cells past the inflection point, the partners' `level` as a log2 fold change, and the
+    `coupling` of the GOI and its partners. A program has the last two. Donors are the replicates, and a variable that
+    varies within them makes a paired or mixed design. All conditions must have been analysed together. See
+    :doc:`/compare`.
 
     Returns
     -------

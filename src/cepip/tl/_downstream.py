@@ -67,7 +67,7 @@ def associate(
     """Regress donor outcomes on a donor share, all variables z-scored. Needs :func:`donor_shares`.
 
     Each outcome uses the donors with complete data for it, and is never its own covariate. The FDR is over the
-    outcomes of one subset. Shares follow sequencing depth, so the donors' depth is a covariate wherever it is known;
+    outcomes of one subset. Shares follow sequencing depth, so they are taken :doc:`at equal depth </compare>`;
     `adjust_depth=False` gives the R package's result.
 
     Returns

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from ..arrays import Floats, Ints
-from ..errors import AnalysisError, arg
+from ..errors import AnalysisError
 from .traits import Measured
 
 _TINY = 1e-9
@@ -29,35 +29,32 @@ class Effect(NamedTuple):
 
 
 def effects(measured: Measured, tested: Floats, others: Floats, donors: Ints) -> list[Effect]:
-    """Return the effect of each `tested` column, beside an intercept and the `others`. All are by sample."""
-    from statsmodels.regression.linear_model import OLS
+    """Return the effect of each `tested` column, beside an intercept and the `others`. All are by sample.
 
+    Where the donors cannot show its error, an effect has only its estimate.
+    """
     if np.ptp(measured.value) == 0:
         raise AnalysisError("it is the same in every sample.")
     donors = np.unique(donors, return_inverse=True)[1]
-    columns, n_samples = np.column_stack([tested, others]), donors.size
-    if n_samples < columns.shape[1] + 3:
-        raise AnalysisError(
-            f"{n_samples} samples are too few for {columns.shape[1]} terms. Use fewer {arg('covariates')}."
-        )
+    columns, wanted = np.column_stack([tested, others]), slice(tested.shape[1])
     scales = columns.std(axis=0)
-    design = np.column_stack([(columns - columns.mean(axis=0)) / scales, np.ones(n_samples)])
+    design = np.column_stack([(columns - columns.mean(axis=0)) / scales, np.ones(donors.size)])
     between, within = variance_components(measured, design, donors)
     whitened = _whiten(np.column_stack([measured.value, design]), within + measured.noise, between, donors)
-    fit = OLS(whitened[:, 0], whitened[:, 1:]).fit()
-    if fit.ssr <= _TINY**2 * fit.uncentered_tss:
-        raise AnalysisError("it does not vary between donors beyond the model's terms, so its error is unknown.")
-    wanted = slice(tested.shape[1])
-    errors, df = robust_errors(whitened[:, 1:], fit.resid, donors, wanted)
-    estimates, errors = fit.params[wanted] / scales[wanted], errors / scales[wanted]
+    response, design = whitened[:, 0], whitened[:, 1:]
+    coefficients = np.linalg.lstsq(design, response)[0]
+    estimates, residuals = coefficients[wanted] / scales[wanted], response - design @ coefficients
+    if donors.size < columns.shape[1] + 3 or residuals @ residuals <= _TINY**2 * (response @ response):
+        return [*map(Effect, estimates)]
+    errors, df = robust_errors(design, residuals, donors, wanted)
+    errors = errors / scales[wanted]
     reach, p = stdtrit(df, 0.975) * errors, 2 * stdtr(df, -np.abs(estimates / errors))
     return [*map(Effect, estimates, errors, estimates - reach, estimates + reach, p, df)]
 
 
 def variance_components(measured: Measured, design: Floats, donors: Ints) -> tuple[float, float]:
     """Return the variance of donors, and of one donor's samples beyond their noise."""
-    total = _excess_variance(measured, design, np.zeros_like(donors))
-    assert total is not None
+    total = _excess_variance(measured, design, np.zeros_like(donors)) or 0.0
     within = _excess_variance(measured, design, donors)
     within = total if within is None else within
     # The floor keeps the weights finite where cells do not vary within their samples.
@@ -94,13 +91,18 @@ def _whiten(columns: Floats, own: Floats, shared: float, donors: Ints) -> Floats
 
 
 def robust_errors(design: Floats, residuals: Floats, donors: Ints, wanted: slice) -> tuple[Floats, Floats]:
-    """Return some coefficients' CR2 errors and Satterthwaite degrees of freedom, which statsmodels lacks."""
+    """Return some coefficients' CR2 errors and Satterthwaite degrees of freedom, which statsmodels lacks.
+
+    They are NaN if the model fits exactly a donor on whom the coefficient rests, since no residual shows its noise.
+    """
     basis, triangle = np.linalg.qr(design)
     influence = basis @ np.linalg.inv(triangle)[wanted].T
+    unseen, whole = np.zeros(influence.shape[1]), np.sum(influence**2, axis=0)
     order, sizes = np.argsort(donors, kind="stable"), np.bincount(donors)
     for size in np.unique(sizes):  # donors with as many samples are decomposed together
         rows = order[sizes[donors[order]] == size].reshape(-1, size)
         left, axes = np.linalg.eigh(np.eye(size) - basis[rows] @ basis[rows].mT)
+        unseen += np.sum((left <= _TINY)[..., None] * (axes.mT @ influence[rows]) ** 2, axis=(0, 1))
         stretch = (left > _TINY) / np.sqrt(np.maximum(left, _TINY))
         influence[rows] = (axes * stretch[:, None]) @ axes.mT @ influence[rows]
     df = []
@@ -108,8 +110,10 @@ def robust_errors(design: Floats, residuals: Floats, donors: Ints, wanted: slice
         # The donors' terms have the covariance diag(squares) − fitted·fittedᵀ, which need not be formed.
         squares, fitted = np.bincount(donors, own**2), _sums(basis * own[:, None], donors)
         lost = np.sum(fitted**2, axis=1)
-        df.append((squares - lost).sum() ** 2 / (squares @ (squares - 2 * lost) + np.sum((fitted.T @ fitted) ** 2)))
-    return np.linalg.norm(_sums(influence * residuals[:, None], donors), axis=0), np.array(df)
+        spread = squares @ (squares - 2 * lost) + np.sum((fitted.T @ fitted) ** 2)
+        df.append((squares - lost).sum() ** 2 / spread if spread > 0 else np.nan)
+    errors, is_seen = np.linalg.norm(_sums(influence * residuals[:, None], donors), axis=0), unseen < 0.01 * whole
+    return np.where(is_seen, errors, np.nan), np.where(is_seen, df, np.nan)
 
 
 def _sums(columns: Floats, groups: Ints) -> Floats:

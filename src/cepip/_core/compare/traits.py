@@ -16,12 +16,21 @@ class Measured(NamedTuple):
     """About the variance that sampling the cells gives it. It only sets weights."""
 
 
-def sample_means(values: Floats, sample: Ints) -> Measured:
+def sample_means(values: Floats, sample: Ints, weights: Floats | None = None) -> Measured:
     """Average the cells' values. The samples share one variance, since a small one cannot show its own."""
-    sizes = np.bincount(sample)
-    means = np.bincount(sample, values) / sizes
-    within = np.sum((values - means[sample]) ** 2) / max(values.size - sizes.size, 1)
+    weights = np.ones(values.size) if weights is None else weights / np.max(weights, initial=1e-9)
+    sizes = np.where((sums := np.bincount(sample, weights)) > 0, sums, np.nan)
+    means = np.bincount(sample, weights * values) / sizes
+    within = np.nansum(weights * (values - means[sample]) ** 2) / max(float(weights.sum()) - sizes.size, 1)
     return Measured(means, within / sizes)
+
+
+def cell_variance(counts: Floats, depth: Floats, sample: Ints) -> Floats:
+    """Return the relative variance that drawing its cells gives a sample's share of counts, beyond counting noise."""
+    depths = np.bincount(sample, depth)
+    expected = (np.bincount(sample, counts) / depths)[sample] * depth
+    excess = max(float(np.sum((counts - expected) ** 2 - counts)), 0) / max(float(expected @ expected), 1e-9)
+    return excess * np.bincount(sample, depth**2) / depths**2
 
 
 def sample_couplings(sums: Sums, condition: Ints) -> Measured:

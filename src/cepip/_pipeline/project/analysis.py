@@ -13,7 +13,7 @@ from ..._core.blocks.matrix import Matrix
 from ..._core.blocks.scale import COUNTS
 from ..._core.blocks.tapped import Tapped
 from ..._core.covariates import Covariates
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, arg, listing
+from ..._core.errors import AnalysisError, CepipWarning, InputError, arg, listing
 from ..._core.ranks.among import Places, match_detected
 from ..._core.tables import Table
 from ..._read.expression import IN_OBS, Expression
@@ -29,7 +29,7 @@ from ..frozen import Frozen
 from ..measures import Measures, check_like_depth, check_same_units
 from ..relation import Relation
 from ..start import choose_cells
-from ..step import STEPS, Cells, Run, Step, copied_to_obs
+from ..step import STEPS, Cells, Run, copied_to_obs
 from ..steps.fit import Fit
 from ..steps.project import ProjectStep, Replication
 from ..steps.validate import ValidateStep
@@ -108,7 +108,7 @@ def project_analysis(
         except AnalysisError as error:
             fits[subset] = replace(fits[subset], status=error.status)
             continue
-        fit, *later = _label(steps, frozen, cells)
+        fit, *later = frozen.label(steps, cells).results.values()
         assert isinstance(fit, Fit)
         found = _beside_reference(test(at, cells, match.partners), fit, frozen, reference, match.level)
         found = replace(found, x_observed=cells.x, y_observed=cells.y) if step.scale == "rank" else found
@@ -262,14 +262,6 @@ def _place(cells: Cells, match: _Match, reference: Reference, names: Any, step: 
         y = match_detected(y, own.y, np.sign(cells.y), np.sign(own.cells.y))
     own_names = reference.adata.obs_names[reference.stored.rows[match.level]]
     return Frozen(own, Places.of(x, own.cells.x), Places.of(y, own.y), names, own_names)
-
-
-def _label(steps: Sequence[Step], frozen: Frozen, cells: Cells) -> list[Result]:
-    run = Run(replace(cells, x=frozen.x.values), frozen.run.smoothing, frozen.y.values)
-    for step in steps:
-        status = frozen.run[step.writes].status
-        run.results[step.writes] = step.project(frozen, run) if status == OK else step.writes(status=status)
-    return list(run.results.values())
 
 
 def _beside_reference(found: Replication, fit: Fit, frozen: Frozen, reference: Reference, level: str) -> Replication:

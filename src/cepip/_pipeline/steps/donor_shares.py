@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..._core.arrays import Floats
+from ..._core.arrays import Floats, Ints
 from ..._core.errors import CepipWarning, InputError, listing
 from ..._core.labels import GROUPS
 from ..._core.tables import Table
@@ -64,13 +64,20 @@ class DonorSharesStep(Step):
 def _shares(run: Run, given: Table, warnings: tuple[Warning, ...]) -> Shares:
     assert run.cells.donors is not None
     known = (given["n_total"] > 0) & ~given["left_out"]
-    counts = np.bincount(4 * run.cells.donors + groups_of(run), minlength=4 * (given["donor"].max() + 1))
-    table = {"donor": given["donor"][known], "n_total": given["n_total"][known].astype(np.int64)}
+    totals = {"donor": given["donor"][known], "n_total": given["n_total"][known].astype(np.int64)}
+    return Shares(donor_shares=count_groups(run.cells.donors, groups_of(run), totals), warnings=warnings)
+
+
+def count_groups(donors: Ints, groups: Ints, totals: Table) -> Table:
+    """Return the number and the percentage of cells in each group, for the donors that have an `n_total`."""
+    table = {"donor": totals["donor"], "n_total": totals["n_total"]}
+    counts = np.bincount(
+        4 * donors + groups, minlength=4 * (max(donors.max(initial=0), table["donor"].max(initial=0)) + 1)
+    )
     by_group = dict(zip(GROUPS, counts.reshape(-1, 4)[table["donor"]].T, strict=True))
     for group in ("PostIP", "PreIP", "NMPost", "NMPre"):
         table |= {f"n_{group}": by_group[group], f"pct_{group}": 100 * by_group[group] / table["n_total"]}
-    table["pct_module"] = 100 * (by_group["PostIP"] + by_group["PreIP"]) / table["n_total"]
-    return Shares(donor_shares=table, warnings=warnings)
+    return table | {"pct_module": 100 * (by_group["PostIP"] + by_group["PreIP"]) / table["n_total"]}
 
 
 def _with_totals(counted: Table, totals: Floats, donors: pd.Index) -> tuple[Table, tuple[Warning, ...]]:

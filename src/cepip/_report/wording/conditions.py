@@ -1,11 +1,13 @@
 """Donors: their shares of the states, their conditions and their outcomes."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..._core.errors import counted
+from ..._store.schema import MEAN, UNITS
 from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records
 from ..text import (
@@ -26,14 +28,17 @@ from .relation import group_name
 
 Row = dict[str, Any]
 
-# What is measured, its unit, and how it is written.
-_TRAITS = {
-    "share": ("share of cells in the high state", "percentage points", ".1f"),
-    "level": ("mean expression", "log units", ".2f"),
-    "coupling": ("coupling", "", ".2f"),
+# By unit: what is measured, the unit in a sentence, and how it is written.
+_UNITS = {
+    UNITS["share"]: ("share of cells in the high state", "percentage points", ".1f"),
+    UNITS["level"]: ("expression", "log2", ".2f"),
+    MEAN: ("mean expression", "log units", ".2f"),
+    UNITS["coupling"]: ("coupling", "", ".2f"),
 }
+_NOTABLE_DEPTH = 1.25
 _MAX_SAID = 3
 _MAX_ROWS = 12
+_THINNED = " (after thinning the samples to equal depth)"
 
 
 def donor_shares(part: Part) -> Passage:
@@ -44,8 +49,9 @@ def donor_shares(part: Part) -> Passage:
         f"The {counted(len(rows), 'donor')} have {sizes.min():,} to {sizes.max():,} cells each. Of a donor's cells, "
         f"{shares.min():.0f}% to {shares.max():.0f}% are {group_name(part, 'PostIP')} (median {shares.median():.0f}%)."
     )
-    is_alone = not {"compare", "associate"} & set(part.stored.steps)
-    return Passage("conditions", details=[text + " No conditions were compared." * is_alone])
+    if not {"compare", "associate"} & set(part.stored.steps):
+        text += " No conditions were compared."
+    return Passage("conditions", details=[text])
 
 
 def compare(part: Part) -> Passage:
@@ -58,7 +64,7 @@ def compare(part: Part) -> Passage:
         finding, brief = _sum_up(part, rows, own)
         findings.append(finding)
         briefs.append(brief)
-        details.append(_differences(part, rows, own))
+        details += [_differences(part, rows, own), *_depths(rows)]
     if (table["pval_adj"] >= FDR).any():
         details.append(
             Aside(
@@ -72,7 +78,7 @@ def compare(part: Part) -> Passage:
 
 
 def _measure(part: Part, row: Row) -> str:
-    name = _TRAITS[row["trait"]][0]
+    name = _UNITS[row["unit"]][0]
     if "program" in row:
         return f"{row['program']} program's {name}"
     if row["trait"] == "coupling":
@@ -81,17 +87,24 @@ def _measure(part: Part, row: Row) -> str:
 
 
 def _spec(row: Row) -> str:
-    return _TRAITS[row["trait"]][2] if row["level"] else ".2g"  # a slope has the scale of its variable
+    return _UNITS[row["unit"]][2] if row["level"] else ".2g"  # a slope has the scale of its variable
 
 
 def _difference(part: Part, row: Row) -> str:
-    size = f"{number(abs(row['estimate']), _spec(row))} {_TRAITS[row['trait']][1]}".strip()
+    size, unit = number(abs(row["estimate"]), _spec(row)), _UNITS[row["unit"]][1]
     where = f"in {row['level']} than in {row['reference']}" if row["level"] else f"for each unit of {row['variable']}"
-    low, high = (number(row[name], f"+{_spec(row)}") for name in ("ci_low", "ci_high"))
-    return (
-        f"the {_measure(part, row)} is {size} {'higher' if row['estimate'] > 0 else 'lower'} {where} (95% interval "
-        f"{low} to {high}; {stated('FDR', row['pval_adj'])})"
-    )
+    notes = []
+    if row["unit"] == UNITS["level"] and row["level"]:
+        notes.append(f"log2 fold change {number(row['estimate'], '+.2f')}")
+        size, unit = f"{2 ** abs(row['estimate']):.2f}-fold", ""
+    elif row["unit"] == UNITS["level"]:
+        unit = "log2 units"
+    if pd.notna(row["pval"]):
+        low, high = (number(row[name], f"+{_spec(row)}") for name in ("ci_low", "ci_high"))
+        notes += [f"95% interval {low} to {high}", stated("FDR", row["pval_adj"])]
+    size = f"{size} {unit}".strip()
+    text = f"the {_measure(part, row)} is {size} {'higher' if row['estimate'] > 0 else 'lower'} {where}"
+    return f"{text} ({'; '.join(notes)})" if notes else text
 
 
 def _design(rows: pd.DataFrame, samples: pd.DataFrame) -> str:
@@ -101,111 +114,158 @@ def _design(rows: pd.DataFrame, samples: pd.DataFrame) -> str:
     paired = rows["n_paired"].max()
     if paired and (sizes == paired).all():
         return f"{counted(paired, 'donor')}, each with {series(sizes.index, 4)}"
-    donors = series((f"{size} {level}" for level, size in sizes.items()), 4)
-    return f"donors: {donors}" + f", of whom {paired} are in both" * bool(paired)
+    donors = f"donors: {series((f'{size} {level}' for level, size in sizes.items()), 4)}"
+    return f"{donors}, of whom {paired} are in both" if paired else donors
+
+
+def _is_by_thinning(part: Part, step: str) -> bool:
+    """Release 0.2.0 made the donors' mean log depth a covariate instead."""
+    return "equal_depth_by" in part.settings(step)
+
+
+def _about(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> str:
+    notes, follow_depth = [_design(rows, samples)], rows[rows["unit"].isin([UNITS["share"], MEAN])]
+    if rows["depth_adjusted"].any() and not _is_by_thinning(part, "compare"):
+        notes.append("with depth as a covariate, which can mislead: run the comparison again")
+    elif not follow_depth["depth_adjusted"].all():
+        notes.append("not adjusted for depth")
+    if names := part.settings("compare")["covariates"]:
+        notes.append(f"adjusted for {series(names)}")
+    return f"{rows['variable'].iloc[0]} ({'; '.join(notes)})"
 
 
 def _sum_up(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> tuple[str, str]:
     """Return the finding for one variable, in full and in brief."""
     variable, tested, are_programs = rows["variable"].iloc[0], rows.dropna(subset="pval"), "program" in rows
     if tested.empty:
-        text = f"The {'programs' if are_programs else 'cells'} could not be compared by {variable}"
-        return f"{text}: {sentence(rows['status'].iloc[0])}", f"{text}."
-    clear = tested[tested["pval_adj"] < FDR].sort_values("pval", kind="stable")
-    depth = "at equal depth" if tested["depth_adjusted"].any() else "not adjusted for depth"
-    held = f", adjusted for {series(names)}" if (names := part.settings("compare")["covariates"]) else ""
-    about = f"{variable} ({_design(tested, samples)}; {depth}{held})"
+        return _without_tests(part, rows, samples)
+    is_clear = tested["pval_adj"] < FDR
+    clear = tested[is_clear & ~tested["could_be_ambient"]].sort_values("pval", kind="stable")
+    ambient, about = tested[is_clear & tested["could_be_ambient"]], _about(part, tested, samples)
 
     def measures(chosen: pd.DataFrame) -> str:
         return series(dict.fromkeys(f"the {_measure(part, row)}" for row in records(chosen)), _MAX_SAID)
 
-    if clear.empty and are_programs:
-        text, brief = f"No program differs clearly by {about}", f"No program differs clearly by {variable}."
-        text += (
-            f", which does not rule it out. The nearest: {_difference(part, records(tested.nsmallest(1, 'pval'))[0])}."
-        )
-    elif clear.empty:
-        text, brief = f"There is no clear difference by {about}", f"No clear difference by {variable}."
-        text += f" in {measures(tested)}. That does not rule one out: by the best estimate, "
-        text += f"{_difference(part, records(tested)[0])}."
+    if clear.empty:
+        lead = "No program differs clearly" if are_programs else "There is no clear difference"
+        text, brief = f"{lead} by {about}", f"{lead if are_programs else 'No clear difference'} by {variable}."
+        if (unclear := tested[~is_clear]).empty:
+            text += "."
+        elif are_programs:
+            nearest = records(unclear.nsmallest(1, "pval"))[0]
+            text += f", which does not rule it out. The nearest: {_difference(part, nearest)}."
+        else:
+            text += f" in {measures(unclear)}. That does not rule one out: by the best estimate, "
+            text += f"{_difference(part, records(unclear)[0])}."
     else:
         text = f"There is a clear difference by {about}: "
         text += f"{'; '.join(_difference(part, row) for row in records(clear.head(_MAX_SAID)))}."
-        if len(clear) < len(tested) <= _MAX_SAID and tested["level"].nunique() == 1:
-            text += f" It is not clear for {measures(tested.drop(index=clear.index))}."
+        if not is_clear.all() and len(tested) <= _MAX_SAID and tested["level"].nunique() == 1:
+            text += f" It is not clear for {measures(tested[~is_clear])}."
         elif len(clear) < len(tested) or len(clear) > _MAX_SAID:
             text += f" In all, {len(clear)} of {counted(len(tested), 'comparison')} are clear."
         brief = f"By {variable}, {_difference(part, records(clear)[0])}."
-    if (lost := tested[(tested["pval"] >= FDR) & (tested["pval_unadjusted"] < FDR / len(tested))]).size:
-        text += f" A difference in {measures(lost)} shows without the adjustment, but cannot be told from one in depth."
+    if len(ambient):
+        text += f" RNA from other cell types could account for the difference in {measures(ambient)}."
     return text, brief
+
+
+def _without_tests(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> tuple[str, str]:
+    variable, why = rows["variable"].iloc[0], sentence(rows["status"].iloc[0])
+    levels = rows[rows["trait"] == "level"].dropna(subset="estimate")
+    if levels.empty:
+        text = f"The {'programs' if 'program' in rows else 'cells'} could not be compared by {variable}"
+        return f"{text}: {why}", f"{text}."
+    largest = _difference(part, records(levels.loc[[levels["estimate"].abs().idxmax()]])[0])
+    text = f"The differences by {_about(part, levels, samples)} are estimates only, and may be chance: {why}"
+    return f"{text} {'The largest: ' if len(levels) > 1 else 'As estimated, '}{largest}.", f"No test by {variable}."
+
+
+def _depths(rows: pd.DataFrame) -> Iterator[str]:
+    """Say where the groups differ in depth."""
+    for row in records(rows.dropna(subset="depth_ratio").drop_duplicates(["level", "reference"])):
+        if (fold := max(row["depth_ratio"], 1 / row["depth_ratio"])) >= _NOTABLE_DEPTH:
+            sides = [row["level"] or f"the upper half by {row['variable']}", row["reference"] or "the lower half"]
+            deeper, other = sides if row["depth_ratio"] > 1 else sides[::-1]
+            yield f"The cells of {deeper} have {fold:.1f} times the sequencing depth of those of {other}."
 
 
 def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table:
     variable, has_levels = rows["variable"].iloc[0], bool((rows["level"] != "").any())
-    has_depth = bool(rows["depth_adjusted"].any())
+    pairs = rows[rows["level"] != ""].drop_duplicates(["level", "reference"])
     if "program" in rows or len(rows) > _MAX_ROWS:
-        rows = rows.sort_values("pval", kind="stable")
+        rows = rows.assign(size=-rows["estimate"].abs()).sort_values(["pval", "size"], kind="stable")
+
+    def name(row: Row) -> str:
+        measure = _measure(part, row)
+        measure = measure if "program" in row else f"{measure[0].upper()}{measure[1:]}"
+        return f"{measure}, {row['level']} against {row['reference']}" if len(pairs) > 1 and row["level"] else measure
 
     def means(row: Row) -> str:
+        if pd.isna(row["estimate"]) or row["unit"] == UNITS["level"]:
+            return ""
         own = samples[samples["trait"] == row["trait"]].dropna(subset="value")
         own = own[own["program"] == row["program"]] if "program" in row else own
         sides = (own[own["level"] == row[side]] for side in ("level", "reference"))
         values = [np.average(side["value"], weights=side["n_cells"]) for side in sides]
         if row["trait"] == "coupling" and np.abs(values).max() > 1:  # by noise, and then no correlation to show
             return "Too noisy"
-        return " against ".join(number(value, _spec(row)) + "%" * (row["trait"] == "share") for value in values)
+        return " against ".join(
+            number(value, _spec(row)) + ("%" if row["trait"] == "share" else "") for value in values
+        )
 
-    def cells(row: Row) -> list[str]:
-        measure = _measure(part, row)
-        name = f"{measure[0].upper()}{measure[1:]}" if "program" not in row else measure
-        name += f", {row['level']}" * (rows["level"].nunique() > 1 and bool(row["level"]))
+    def difference(row: Row) -> str:
+        size = estimate(row["estimate"], row["ci_low"], row["ci_high"], f"+{_spec(row)}")
+        return f"{size} {_UNITS[row['unit']][1]}".strip() if size else ""
+
+    def unadjusted(row: Row) -> str:
+        if not row["depth_adjusted"] or pd.isna(row["estimate_unadjusted"]):
+            return ""
+        size = number(row["estimate_unadjusted"], f"+{_spec(row)}")
+        return size if pd.isna(row["pval_unadjusted"]) else f"{size}, {stated('p', row['pval_unadjusted'])}"
+
+    def reading(row: Row) -> str:
         if pd.isna(row["pval"]):
-            return [name, *[""] * (2 + has_levels + has_depth), f"Not tested: {row['status']}"]
-        spec = f"+{_spec(row)}"
-        raw = f"{number(row['estimate_unadjusted'], spec)}, {stated('p', row['pval_unadjusted'])}"
-        return [
-            name,
-            *([means(row)] if has_levels else []),
-            f"{estimate(row['estimate'], row['ci_low'], row['ci_high'], spec)} {_TRAITS[row['trait']][1]}".strip(),
-            p_value(row["pval_adj"]),
-            *[raw if row["depth_adjusted"] else "Not adjusted"] * has_depth,
-            "Not clear" if row["pval_adj"] >= FDR else "Higher" if row["estimate"] > 0 else "Lower",
-        ]
+            return f"Not tested: {row['status']}"
+        if row["pval_adj"] >= FDR:
+            return "Not clear"
+        return "Could be other cells' RNA" if row["could_be_ambient"] else "Higher" if row["estimate"] > 0 else "Lower"
 
-    levels = rows[rows["level"] != ""]
-    what = (
-        f"{series(levels['level'].unique(), 4)} against {levels['reference'].iloc[0]}"
-        if has_levels
-        else "the change for each unit"
+    writers: dict[str, Callable[[Row], str]] = {
+        "Measure": name,
+        **({"Means over cells": means} if has_levels else {}),
+        f"{'Difference' if has_levels else 'Slope'} (95% interval)": difference,
+        "FDR": lambda row: p_value(row["pval_adj"]),
+        "At the depths as they are": unadjusted,
+        "Reading": reading,
+    }
+    columns = {heading: [*map(write, records(rows.head(_MAX_ROWS)))] for heading, write in writers.items()}
+    columns = {heading: texts for heading, texts in columns.items() if any(texts)}
+    what = series((f"{row['level']} against {row['reference']}" for row in records(pairs)), 4)
+    caption = (
+        f"{'Programs' if 'program' in rows else 'Differences'} by {variable}: {what or 'the change for each unit'}."
     )
-    return Table(
-        f"{'Programs' if 'program' in rows else 'Differences'} by {variable}: {what}.{first_of(_MAX_ROWS, len(rows))}",
-        [
-            "Measure",
-            *["Means over cells"] * has_levels,
-            f"{'Difference' if has_levels else 'Slope'} (95% interval)",
-            "FDR",
-            *["Difference without depth in the model"] * has_depth,
-            "Reading",
-        ],
-        [cells(row) for row in records(rows.head(_MAX_ROWS))],
-    )
+    return Table(caption + first_of(_MAX_ROWS, len(rows)), list(columns), list(zip(*columns.values(), strict=True)))
 
 
 def _compare_method(part: Part, table: pd.DataFrame) -> str:
-    settings, traits = part.settings("compare"), set(table["trait"])
+    settings, units = part.settings("compare"), set(table["unit"])
+    owner = "each program's" if "program" in table else f"the partners' {part.negated}".strip()
+    is_thinned, covariates = _is_by_thinning(part, "compare"), list(settings["covariates"])
+    has_depth = table["depth_adjusted"].any()
     names = {
-        "share": "the share of cells in the high state",
-        "level": "each program's mean score" if "program" in table else f"the partners' {part.negated}mean expression",
-        "coupling": f"the coupling of gene and partners (CS-CORE on counts; {CS_CORE.tag})",
+        UNITS["share"]: "the share of cells in the high state" + (_THINNED if has_depth and is_thinned else ""),
+        UNITS["level"]: f"{owner} log2 expression (summed counts over size-factor-scaled depth)",
+        MEAN: f"{owner} mean expression",
+        UNITS["coupling"]: f"the coupling of the genes (CS-CORE on counts; {CS_CORE.tag})",
     }
-    measured = series(name for trait, name in names.items() if trait in traits)
-    depth = ["mean log depth" + " (except for coupling)" * ("coupling" in traits)] * bool(table["depth_adjusted"].any())
+    if has_depth and not is_thinned:
+        covariates.append("mean log depth (except for coupling)")
     return (
-        f"With donors as the replicates, {measured} {'were' if len(traits) > 1 else 'was'} compared by "
-        f"{series(settings['variables'])} using generalised least squares with donor-clustered (CR2) standard errors"
-        f"{adjusted_for([*settings['covariates'], *depth])}, and Benjamini–Hochberg correction."
+        f"With donors as the replicates, {series(name for unit, name in names.items() if unit in units)} "
+        f"{'were' if len(units) > 1 else 'was'} compared by {series(settings['variables'])} using generalised least "
+        f"squares with donor-clustered (CR2) standard errors{adjusted_for(covariates)}, and Benjamini–Hochberg "
+        "correction."
     )
 
 
@@ -226,6 +286,10 @@ def associate(part: Part) -> Passage:
         )
 
     clear, depth = tested[tested["pval_adj"] < FDR], "at equal depth" if has_depth else "not adjusted for depth"
+    is_thinned = has_depth and _is_by_thinning(part, "associate")
+    covariates = [*settings["covariates"], *(["mean log depth"] if has_depth and not is_thinned else [])]
+    if has_depth and not is_thinned:
+        depth = "with depth as a covariate, which can mislead: run the test again"
     if tested.empty:
         brief = finding = f"No outcome could be tested: {sentence(table['status'].iloc[0])}"
     elif clear.empty:
@@ -245,15 +309,15 @@ def associate(part: Part) -> Passage:
     if lines := max(table.get("read_as_numbers", [""]), key=len):
         details.append(f"Read as numbers, by a straight line: {lines}.")
     method = (
-        f"The outcomes ({series(settings['outcomes'])}) were regressed on each donor's {predictor} by least squares "
-        f"on standardised variables{adjusted_for([*settings['covariates'], *['mean log depth'] * has_depth])}, with "
+        f"The outcomes ({series(settings['outcomes'])}) were regressed on each donor's {predictor}"
+        f"{_THINNED if is_thinned else ''} by least squares on standardised variables{adjusted_for(covariates)}, with "
         "Benjamini–Hochberg correction."
     )
     return Passage("conditions", [finding], details, methods=[method], brief=brief)
 
 
 def _outcome(row: Row) -> str:
-    return row["outcome"] + f" ({row['coding']})" * bool(row["coding"])
+    return f"{row['outcome']} ({row['coding']})" if row["coding"] else row["outcome"]
 
 
 def _outcomes(table: pd.DataFrame, predictor: str) -> Table:

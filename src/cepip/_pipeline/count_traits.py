@@ -1,0 +1,220 @@
+"""The traits of a subset's states from their counts, so that none follows depth."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._core.arrays import Bools, Floats, Ints
+from .._core.blocks.matrix import dense_batches
+from .._core.blocks.totals import set_sums
+from .._core.compare.bulk import Bulk
+from .._core.compare.design import Tested
+from .._core.compare.thinning import keep_chances
+from .._core.compare.traits import Measured, cell_variance, sample_couplings, sample_means
+from .._core.cscore.jackknife import Sums, sums_by_unit
+from .._core.errors import CepipWarning, arg, listing
+from .._core.labels import POST_IP
+from .._read.expression import IN_OBS
+from .._read.molecules import Molecules
+from .._store.schema import UNITS
+from .equal_depth import RelationCounts, locate_genes
+from .samples import Samples
+from .steps.inflection import Inflection
+from .traits import Compared, Fitted, State, Subset, Traits
+
+_SETS_AT_ONCE = 32
+"""Their halves' sums are multiplied with each other, though only a set's own two are needed."""
+
+
+@dataclass(frozen=True)
+class SubsetCounts:
+    """One subset's counts. Variables that have the same samples share the pass over them."""
+
+    molecules: Molecules
+    subset: Subset
+    genes: list[Ints]
+    """Of each state: the partners, or the program's."""
+    relation: RelationCounts | None = None
+    _last_sums: dict[bytes, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, molecules: Molecules, subset: Subset) -> "SubsetCounts":
+        """Find the states' genes among the counts."""
+        if subset.fitted is None:
+            return cls(molecules, subset, [locate_genes(molecules, state.genes) for state in subset.states])
+        relation = RelationCounts.read(molecules, subset.states[0].genes, subset.cells)
+        return cls(molecules, subset, [relation.genes[1:]], relation)
+
+    @property
+    def why_no_coupling(self) -> str | None:
+        """What coupling lacks, if anything."""
+        if not self.molecules.are_counts:
+            return f"No counts were found. Name their layer as {arg('counts_layer')}."
+        if self.subset.fitted is not None and self.subset.fitted.expressed_only:
+            return f"It needs the cells in which the GOI is 0, and {arg('expressed_only')} left them out."
+        if self.relation is not None and self.relation.genes[0] == IN_OBS:
+            return "It is of genes, and the GOI is a column of `.obs`."
+        return None
+
+    def sums(self, samples: Samples, weights: Floats | None) -> Floats:
+        """Return samples × genes. Features that are neither RNA nor in a state are 0."""
+        if (key := samples.cells.tobytes() + samples.sample.tobytes()) not in self._last_sums:
+            is_used = self.molecules.expression.is_rna.copy()
+            is_used[np.concatenate(self.genes)] = True
+            self._last_sums.clear()
+            self._last_sums[key] = is_used * self.molecules.sums(
+                self.subset.cells[samples.cells], samples.sample, weights
+            )
+        return self._last_sums[key]
+
+
+@dataclass(frozen=True)
+class CountTraits(Traits):
+    """The share at equal depth, the level as a fold change, and the coupling."""
+
+    log_depth: Floats
+    counts: SubsetCounts
+
+    def of_states(self) -> Iterator[tuple[State, list[Compared]]]:
+        for state, genes, (sides, sums) in zip(self.subset.states, self._genes, self._sides(), strict=True):
+            variance = cell_variance(sides.sum(axis=1), self._depth, self.samples.sample)
+            tests = self.design.test(level := self._level(self._bulk, genes, variance))
+            found = [*self.shares(), Compared("level", UNITS["level"], tests, level)]
+            if any(test.effect.pval < 0.05 for own in found for test in own.tests) and self._clean_bulk is not None:
+                clean = self.design.test(self._level(self._clean_bulk, genes, variance))
+                found = [_with_ambient(own, tests, clean) for own in found]
+            yield state, found if sums is None else [*found, self._coupling(sums)]
+
+    @property
+    def warnings(self) -> list[Warning]:
+        if not self._unmeasured.size:
+            return super().warnings
+        genes = listing(self.counts.molecules.expression.labels[self._unmeasured])
+        message = (
+            f"These genes are left out of the comparison by {self.design.variable!r}, since one level has no count of "
+            f"them, and probably did not measure them: {genes}."
+        )
+        return [*super().warnings, CepipWarning(message)]
+
+    def share(self, fitted: Fitted, ip: Inflection) -> Compared:
+        relation = self.counts.relation
+        if not (relation and self.counts.molecules.are_counts and (self.adjust_depth or self._unmeasured.size)):
+            return super().share(fitted, ip)
+        factors: Floats = np.ones(self.design.donors.size)
+        chances = factors
+        if self.adjust_depth:
+            factors = self._bulk.size_factors
+            chances = keep_chances(self.means(self.log_depth).value + np.log(factors), self.design.groups)
+        draws = relation.without(self._left_out).draws(
+            fitted.run, fitted.sign, self._by_cell(chances), self._by_cell(factors)
+        )
+        n_high, n_counted = np.zeros((2, self.samples.cells.size))
+        for x, y, shows in draws:
+            is_counted = (shows | (not fitted.expressed_only))[self.samples.cells]
+            n_high += is_counted * ip.side(x, y, fitted.axis)[self.samples.cells]
+            n_counted += is_counted
+        measured = sample_means(100 * n_high / np.maximum(n_counted, 1), self.samples.sample, n_counted)
+        plain = self.design.test(self.means(100.0 * (ip.ip_side == POST_IP)))
+        return Compared("share", UNITS["share"], self.design.test(measured), measured, plain, self.adjust_depth)
+
+    @cached_property
+    def _depth(self) -> Floats:
+        return np.exp(self.log_depth[self.samples.cells])
+
+    @cached_property
+    def _bulk(self) -> Bulk:
+        samples, fitted, weights = self.samples, self.subset.fitted, None
+        if fitted and fitted.expressed_only and self.counts.relation:
+            # Deeper samples show the GOI in more of their low cells, so each counts as it would at equal depth.
+            chances = keep_chances(self.means(self.log_depth).value, np.zeros_like(self.design.groups))
+            weights = self.counts.relation.survival(self._by_cell(chances))[samples.cells]
+        depths = np.bincount(samples.sample, self._depth * (1 if weights is None else weights)).astype(float)
+        return Bulk(self.counts.sums(samples, weights), depths, self.design.groups)
+
+    @cached_property
+    def _clean_bulk(self) -> Bulk | None:
+        """The same without other cells' RNA, if the object has cells of another type."""
+        molecules = self.counts.molecules
+        if self.subset.cells.size == molecules.matrix.shape[0]:
+            return None
+        others = molecules.totals - self._bulk.totals
+        return self._bulk.without_soup(np.where(molecules.expression.is_rna & (others > 0), others, 0))
+
+    @cached_property
+    def _left_out(self) -> Bools:
+        return self._bulk.unmeasured & (self.design.levels is not None)
+
+    @cached_property
+    def _unmeasured(self) -> Ints:
+        """Those of the states' genes."""
+        genes = np.concatenate(self.counts.genes if self.counts.relation is None else [self.counts.relation.genes])
+        return np.intersect1d(genes, np.flatnonzero(self._left_out))
+
+    @cached_property
+    def _genes(self) -> list[Ints]:
+        return [genes[~self._left_out[genes]] for genes in self.counts.genes]
+
+    @property
+    def _sign(self) -> int:
+        return self.subset.fitted.sign if self.subset.fitted else 1
+
+    def _by_cell(self, by_sample: Floats) -> Floats:
+        """Give each of the subset's cells its sample's value. One without a sample gets the median."""
+        values = np.full(self.subset.cells.size, np.median(by_sample))
+        values[self.samples.cells] = by_sample[self.samples.sample]
+        return values
+
+    def _level(self, bulk: Bulk, genes: Ints, variance: Floats) -> Measured:
+        value, noise = bulk.level(genes, self.design.conditions, variance)
+        return Measured(self._sign * value, noise)
+
+    def _sides(self) -> Iterator[tuple[Floats, Sums | None]]:
+        """Yield for each state the cells' counts of its two sides, and the sums that give their coupling."""
+        for sides in self._halves() if self.counts.relation is None else [self._goi_and_partners(self.counts.relation)]:
+            sums = None
+            if not self.counts.why_no_coupling:
+                sums = sums_by_unit(sides, self._depth, self.samples.sample, self.design.donors.size)
+            for own in (slice(first, first + 2) for first in range(0, sides.shape[1], 2)):
+                yield sides[:, own], None if sums is None else sums.of_genes(own)
+
+    def _goi_and_partners(self, relation: RelationCounts) -> Floats:
+        rows = relation.without(self._left_out).counts
+        is_goi = np.arange(rows.shape[1]) == 0
+        return (rows @ np.column_stack([is_goi, ~is_goi]).astype(float))[self.samples.cells]
+
+    def _halves(self) -> Iterator[Floats]:
+        """Deal each program's genes into two halves by abundance, whichever is its hub. Yields cells × halves."""
+        molecules, halves = self.counts.molecules, []
+        for genes in self._genes:
+            ordered = genes[np.lexsort((molecules.expression.labels[genes].to_numpy(str), -self._bulk.totals[genes]))]
+            is_first = np.isin(np.arange(genes.size) % 4, [0, 3])
+            halves += [ordered[is_first], ordered[~is_first]]
+        matrix = molecules.matrix.take_cells(self.subset.cells[self.samples.cells])
+        for batch in dense_batches(np.full(len(self._genes), 2 * matrix.shape[0])):
+            sums = set_sums(matrix, halves[2 * batch.start : 2 * batch.stop])
+            for start in range(0, len(sums), 2 * _SETS_AT_ONCE):
+                yield sums[start : start + 2 * _SETS_AT_ONCE].T
+
+    def _coupling(self, sums: Sums) -> Compared:
+        design = self.design
+        value, noise = sample_couplings(sums, design.conditions)
+        has_values = np.unique(design.conditions[np.isfinite(value)])
+        if has_values.size < (2 if design.levels else 1):
+            flat = [repr(level) for code, level in enumerate(design.levels or ()) if code not in has_values]
+            where = f" in {', '.join(flat)}" if flat else ""
+            return self.untested("coupling", f"the genes do not vary beyond counting noise{where}.")
+        measured = Measured(self._sign * value, noise)
+        return Compared("coupling", UNITS["coupling"], design.test(measured), measured)
+
+
+def _with_ambient(compared: Compared, level: list[Tested], clean: list[Tested]) -> Compared:
+    """Mark the differences that mostly go away when the level is taken without other cells' RNA."""
+    flags = []
+    for own, before, after in zip(compared.tests, level, clean, strict=True):
+        sign = np.sign(own.effect.estimate)
+        size, left = sign * before.effect.estimate, sign * after.effect.estimate
+        is_gone = left < size / 3 or (after.effect.pval >= 0.05 and left < 3 * size / 4)
+        flags.append(bool(own.effect.pval < 0.05 and size > 0 and is_gone))
+    return replace(compared, could_be_ambient=flags)
