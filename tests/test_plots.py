@@ -15,7 +15,7 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
-from scipy.stats import linregress, pearsonr, t, ttest_ind
+from scipy.stats import linregress, pearsonr, t
 
 import cepip
 from cepip._core.gate.crossval import strata_edges
@@ -343,18 +343,17 @@ def test_an_outcome_with_levels_gets_no_line(full):
     assert (list(ax.lines), [label.get_text() for label in ax.get_xticklabels()]) == ([], ["control", "case"])
     x, y = ax.collections[0].get_offsets().T
     assert_allclose(y[x > 0.5], shares["case"])
-    difference, p = shares["case"].mean() - shares["control"].mean(), ttest_ind(shares["case"], shares["control"])[1]
-    assert f"difference {difference:+.1f} points, p = {p:.2g}" in text(ax)
+    assert f"difference {shares['case'].mean() - shares['control'].mean():+.1f} points, not adjusted" in text(ax)
 
 
 @pytest.mark.parametrize("outcome", ["cognition", "age"], ids=["stored by associate", "read from obs"])
 def test_an_outcome_against_the_share(full, outcome):
     by_donor = full.obs.assign(share=100 * (full.obs["cepip_group"] == "PostIP")).groupby("donor", observed=True)
     expected = by_donor[["share", outcome]].mean()
-    r, p = pearsonr(expected["share"], expected[outcome])
+    r = pearsonr(expected["share"], expected[outcome]).statistic
     ax = cepip.pl.donor(full, outcome, show=False)
     assert_allclose(ax.collections[0].get_offsets(), expected)
-    assert f"{len(expected)} donors; unadjusted Pearson r = {r:.2f}, p = {p:.2g} " in text(ax)
+    assert f"{len(expected)} donors; Pearson r = {r:.2f}, not adjusted" in text(ax)
     fit, (x, y) = linregress(expected["share"], expected[outcome]), line(ax, "Straight line, 95% interval").T
     assert_allclose(y, fit.intercept + fit.slope * x)
     at_the_end = fit.stderr * np.sqrt(expected["share"].var(ddof=0) + (x[-1] - expected["share"].mean()) ** 2)

@@ -11,8 +11,7 @@ from . import layers
 from .canvas import describe
 from .layout import name_levels, rows_shape, rows_that_fit
 from .outcomes import OutcomePoints, outcome_points
-from .style import RED, area, ink, paper, stroke
-from .text import p_text
+from .style import RED, area, faint, ink, paper, stroke
 from .ticks import name_ticks
 from .view import View
 
@@ -55,7 +54,8 @@ def outcome_panel(name: str, ax: Axes, view: View) -> None:
     """Draw an outcome against the donors' shares or, if it has levels, the shares in each."""
     outcome, color = outcome_points(view, name), view.kinds("group")["PostIP"].color
     donors, title = counted(len(outcome.points), "donor"), f"{name} and the share for {view.x_name}"
-    note = f"{donors}; unadjusted Pearson r = {outcome.r:.2f}, {p_text(outcome.pval)}"
+    # No p: these shares follow depth, and `tl.associate` has the test that does not.
+    note = f"{donors}; Pearson r = {outcome.r:.2f}, not adjusted for depth"
     if not outcome.levels:
         ax.scatter(outcome.points["x"], outcome.points["y"], area(22), color, alpha=0.8, lw=0)
         layers.curve(ax, _straight_line(outcome), "Straight line, 95% interval", ink(), z=1)
@@ -66,8 +66,8 @@ def outcome_panel(name: str, ax: Axes, view: View) -> None:
     ax.scatter(codes + np.linspace(-0.18, 0.18, codes.size), shares, area(22), color, alpha=0.8, lw=0)
     ax.hlines(means, places - 0.3, places + 0.3, color=ink(), lw=stroke(1.6), label="Mean")
     name_levels(ax, places, outcome.levels)
-    if means.size == 2:  # Pearson's p is then that of the t-test
-        note = f"{donors}; unadjusted difference {means[1] - means[0]:+.1f} points, {p_text(outcome.pval)}"
+    if means.size == 2:
+        note = f"{donors}; difference {means[1] - means[0]:+.1f} points, not adjusted for depth"
     describe(ax, view, title, note, x=name, y=_share_name(view))
 
 
@@ -84,7 +84,10 @@ def forest(ax: Axes, rows: pd.DataFrame, estimate: str, sizes: pd.Series | float
     places, fdr, areas = np.arange(len(rows)), rows["pval_adj"].to_numpy(), np.broadcast_to(sizes, len(rows))
     ax.axvline(0, color=ink(), lw=stroke(0.8))
     ax.hlines(places, rows["ci_low"], rows["ci_high"], color=ink(), lw=stroke(1.1))
-    for name, part, color in (("FDR < 0.05", fdr < 0.05, RED), ("FDR ≥ 0.05", fdr >= 0.05, paper())):
+    kinds = [("FDR < 0.05", fdr < 0.05, RED), ("FDR ≥ 0.05", fdr >= 0.05, paper())] if np.isfinite(fdr).any() else []
+    if (is_untested := np.isnan(fdr) & rows[estimate].notna().to_numpy()).any():
+        kinds.append(("No test", is_untested, faint()))
+    for name, part, color in kinds:
         label = f"{name} ({part.sum()})"
         ax.scatter(
             rows[estimate][part],

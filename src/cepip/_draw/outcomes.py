@@ -22,23 +22,17 @@ class OutcomePoints:
     levels: list[str]
     """The names of the values that `y` has, in rising order, if it has levels or only two values."""
     r: float
-    pval: float
 
 
 def outcome_points(view: View, name: str) -> OutcomePoints:
     """Pair each donor's share of Post-IP Module cells with an outcome."""
-    from scipy.stats import pearsonr
-
     view.need("donor_shares")
     shares = view.table("donor_shares").set_index("donor")["pct_PostIP"]
     values, coding = _outcome_by_donor(view, name)
     points = pd.DataFrame({"x": shares, "y": values.reindex(shares.index)}).dropna()
     if len(points) < 3 or points.nunique().min() < 2:
         raise AnalysisError(f"{name} or the share does not vary over at least 3 donors.")
-    correlation = pearsonr(points["x"], points["y"])
-    return OutcomePoints(
-        points, _levels(np.unique(points["y"]), coding), float(correlation.statistic), float(correlation.pvalue)
-    )
+    return OutcomePoints(points, _levels(np.unique(points["y"]), coding), points["x"].corr(points["y"]))
 
 
 def _levels(values: Floats, coding: str) -> list[str]:

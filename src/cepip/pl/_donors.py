@@ -27,7 +27,8 @@ def donor(
 ) -> Axes | None:
     """Plot each donor's percentage of Post-IP Module cells, or an outcome against it.
 
-    For an outcome with levels, or with two values, it shows the donors' percentages in each.
+    For an outcome with levels, or with two values, it shows the donors' percentages in each. They are not
+    adjusted for depth: :func:`cepip.tl.associate` has the test.
 
     Returns
     -------
