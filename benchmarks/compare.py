@@ -1,4 +1,4 @@
-"""Calibration of `tl.compare` and `tl.associate`: `compare.py [REPEATS] [null|real|power|associate|speed ...]`.
+"""`tl.compare` on look-alikes, and its speed: `compare.py [REPEATS] [null|power|speed ...]`. `arms.py` has real cells.
 
 Look-alikes have the depths and gene means of OneK1K's T cells. A pool of donors is simulated once, each with a sample
 in two groups, and every repeat draws a cohort from it. The true difference is 0, so coverage is 1 less the errors at
@@ -6,11 +6,9 @@ in two groups, and every repeat draws a cohort from it. The true difference is 0
 runs only those.
 """
 
-from common import SHARED, large_matrix, report  # isort: skip
+from common import SHARED, large_matrix, report, seconds  # isort: skip
 
 import sys
-import time
-import tracemalloc
 from dataclasses import dataclass
 from functools import cache
 
@@ -20,10 +18,11 @@ import pandas as pd
 from scipy import sparse
 
 import cepip
-from cepip._core.association import regress
+from cepip._core.compare.bulk import Bulk
 from cepip._core.compare.design import Design
-from cepip._core.compare.traits import Measured, sample_couplings, sample_means
-from cepip._core.covariates import LOG_DEPTH, Covariates
+from cepip._core.compare.thinning import keep_chances, thinned_relation
+from cepip._core.compare.traits import Measured, cell_variance, sample_couplings, sample_means
+from cepip._core.covariates import Covariates
 from cepip._core.cscore.jackknife import Sums, sums_by_unit
 
 POOL, SIZES, TRAITS = 2000, (8, 24, 200), ("share", "level", "coupling")
@@ -49,20 +48,34 @@ NULLS = [
 
 @dataclass
 class _Samples:
-    means: dict[str, Measured]
+    shares: Measured
+    counts: np.ndarray
+    depth: np.ndarray
+    variance: np.ndarray
     sums: Sums
-    log_depth: np.ndarray
 
     @classmethod
-    def of(cls, is_high, level, pair, depth, sample):
-        means = {"share": sample_means(100.0 * is_high, sample), "level": sample_means(level, sample)}
-        return cls(means, sums_by_unit(pair, depth, sample), sample_means(np.log(depth), sample).value)
+    def of(cls, counts, depth, sample):
+        """Thin the whole pool to one depth, and give it one threshold."""
+        log_depth = sample_means(np.log(depth), sample).value
+        chance = keep_chances(log_depth, np.arange(log_depth.size) % 2)[sample]
+        draws = thinned_relation(sparse.csr_array(counts), chance, 1e4 / depth)[:, 1]
+        shares = sample_means(100 * np.mean(draws > np.quantile(draws, 0.7), axis=0), sample)
+        totals = pd.DataFrame(counts).groupby(sample).sum().to_numpy(float)
+        pair = np.column_stack([counts[:, 0], counts[:, 1:].sum(axis=1)])
+        variance = cell_variance(pair.sum(axis=1), depth, sample)
+        return cls(shares, totals, np.bincount(sample, depth), variance, sums_by_unit(pair, depth, sample))
 
     def test(self, trait, at, values, levels, donors):
-        design = Design("variable", values, levels, donors, Covariates(np.empty((at.size, 0))), self.log_depth[at])
+        design = Design("variable", values, levels, donors, Covariates(np.empty((at.size, 0))))
         if trait == "coupling":
-            return design.test(sample_couplings(self.sums[at], design.conditions), adjust_depth=False)[0]
-        return design.test(Measured(*(part[at] for part in self.means[trait])), adjust_depth=True)[0]
+            measured = sample_couplings(self.sums[at], design.conditions)
+        elif trait == "level":
+            bulk = Bulk(self.counts[at], self.depth[at], design.groups)
+            measured = bulk.level(np.arange(1, self.counts.shape[1]), design.conditions, self.variance[at])
+        else:
+            measured = Measured(*(part[at] for part in self.shares))
+        return design.test(measured)[0].effect._asdict()
 
 
 @cache
@@ -101,9 +114,7 @@ def pool(differs):
     expression[:, 0] += changed("variability", 0.5, 0) * (1 - expression[:, 0])  # which leaves the correlation as it is
     expression += changed("induction", 0.75, 0)[:, None] * (1 - expression)  # as does this
     counts = rng.poisson(scale[:, None] * rates * expression)
-    level = np.log1p(counts[:, 1:] / depth[:, None] * 1e4).mean(axis=1)
-    pair = np.column_stack([counts[:, 0], counts[:, 1:].sum(axis=1)])
-    return _Samples.of(level > np.quantile(level, 0.7), level, pair, depth, sample)
+    return _Samples.of(counts, depth, sample)
 
 
 def cohort(design, n_donors, rng):
@@ -125,8 +136,7 @@ def simulate(differs, design, trait, n_donors, repeats):
 
 def errors(rows):
     p = rows["pval"].dropna()
-    text = f"{np.mean(p < 0.05):.3f} at 0.05, {np.mean(p < 0.001):.4f} at 0.001, {1 - p.size / len(rows):.1%} untested"
-    return text + f"; without depth {np.mean(rows['pval_unadjusted'] < 0.05):.3f}" * bool(rows["depth_adjusted"].any())
+    return f"{np.mean(p < 0.05):.3f} at 0.05, {np.mean(p < 0.001):.4f} at 0.001, {1 - p.size / len(rows):.1%} untested"
 
 
 def null():
@@ -151,64 +161,30 @@ def power():
                 report(f"{trait} differs by {truth:.2f}, {n_donors} donors, {design}", found)
 
 
-def shuffled():
-    """Give real donors random labels."""
-    for name, cell_type, goi in (("onek1k", "monoc", "CD74"), ("velmeshev", "AST-FB", "GFAP")):
-        adata = cepip.tl.cepip(real(name, cell_type), goi, donor_key="donor", cmrf=False, copy=True)
-        cells, partners = adata.obsm["cepip"], cepip.get.table(adata, "partners")["partner"].tolist()
-        counts = adata[:, [goi, *partners]].layers["counts"].toarray()
-        pair, donor = np.column_stack([counts[:, 0], counts[:, 1:].sum(axis=1)]), pd.factorize(cells["donor"])[0]
-        is_high, depth = (cells["ip_side"] == "Post-IP").to_numpy(), adata.obs["total_counts"].to_numpy()
-        samples, rng = _Samples.of(is_high, cells["y"].to_numpy(), pair, depth, donor), np.random.default_rng(0)
-        for trait in CHOSEN:
-            for n_donors in (8, donor.max() + 1):
-                draws = (rng.choice(donor.max() + 1, n_donors, replace=False) for _ in range(int(REPEATS)))
-                rows = [samples.test(trait, at, np.arange(n_donors) % 2 * 1.0, ["a", "b"], at) for at in draws]
-                report(f"{trait}, {n_donors} donors of {name} ({goi}), shuffled", errors(pd.DataFrame(rows)))
-
-
-def associate():
-    """Regress an outcome that only goes with depth on the share."""
-    samples, rng = pool("depth"), np.random.default_rng(0)
-    for n_donors in SIZES:
-        rows = []
-        for _ in range(int(REPEATS)):
-            at = cohort("unpaired", n_donors, rng)[0]
-            depth, share = samples.log_depth[at], samples.means["share"].value[at]
-            outcome = depth / depth.std() + rng.normal(size=n_donors)
-            models = Covariates(depth[:, None], [LOG_DEPTH]), Covariates(np.empty((n_donors, 0)))
-            rows.append([regress(outcome, share, "share", covariates).pval for covariates in models])
-        table = pd.DataFrame(rows, columns=["pval", "pval_unadjusted"]).assign(depth_adjusted=True)
-        report(f"associate, {n_donors} donors, an outcome that goes with depth", errors(table))
-
-
 def speed():
-    """CPU time, and the memory that the call allocates."""
-    adata = large_matrix(300_000, 2000, 0.05, n_donors=1000)
-    adata.layers["counts"] = adata.X.expm1().rint()
-    donor = adata.obs["donor"].cat.codes.to_numpy()
-    adata.obs = adata.obs.assign(
-        total_counts=np.ravel(adata.layers["counts"].sum(axis=1)),
-        diagnosis=donor % 2 == 0,
-        age=donor % 61 + 20.0,
-        treated=np.arange(adata.n_obs) % 2 == 0,
-    )
-    cepip.tl.cepip(adata, "g0", list(adata.var_names[1:10]), donor_key="donor", skcs=False, cmrf=False)
-    for variable, counts_layer in (("diagnosis", None), ("diagnosis", "counts"), ("treated", "counts")):
-        times = []
-        for is_traced in (False, False, True):
-            if is_traced:
-                tracemalloc.start()
-            start = time.process_time()
-            cepip.tl.compare(adata, variable, covariates="age", counts_layer=counts_layer)
-            times.append(time.process_time() - start)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        label = f"300,000 cells, 1,000 donors, {variable}, counts_layer={counts_layer}"
-        report(label, f"{min(times):.2f} s, {peak / 1e9:.2f} GB")
+    """Time 100,000 cells of 100 donors, with 20,000 genes, with counts in a layer and with log values alone."""
+    adata = large_matrix(100_000, 20_000, 0.07, n_modules=30)
+    counts = adata.X.expm1().rint()
+    depth = np.ravel(counts.sum(axis=1))
+    adata.X = sparse.csr_matrix(sparse.diags(1e4 / depth) @ counts).log1p()
+    adata.layers["counts"] = counts
+    adata.obs = adata.obs.assign(total_counts=depth, diagnosis=adata.obs["donor"].cat.codes % 2 == 0)
+    cepip.tl.cepip(adata, "g0", list(adata.var_names[1:10]), donor_key="donor")
+    cepip.tl.donor_shares(adata)
+    cepip.tl.programs(adata, donor_key="donor")
+    n_programs = len(cepip.get.program_summary(adata))
+    calls = {
+        "share, level and coupling of a gene": lambda: cepip.tl.compare(adata, "diagnosis"),
+        f"{n_programs} programs": lambda: cepip.tl.compare(adata, "diagnosis", key="cepip_programs"),
+        "associate": lambda: cepip.tl.associate(adata, "diagnosis"),
+    }
+    for source in ("counts", "log values"):
+        for label, call in calls.items():
+            report(f"{label}, from {source}", f"{seconds(call):.2f} s")
+        adata.layers.pop("counts", None)
 
 
 if __name__ == "__main__":
-    RUNS = {"null": null, "real": shuffled, "power": power, "associate": associate, "speed": speed}
+    RUNS = {"null": null, "power": power, "speed": speed}
     for part in [part for part in PARTS if part not in TRAITS] or RUNS:
         RUNS[part]()
