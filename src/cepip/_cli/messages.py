@@ -42,7 +42,7 @@ def about(level: str) -> Iterator[None]:
     """Begin the log's lines with a level's name, as the library does under `groupby`."""
 
     def add_name(record: logging.LogRecord) -> bool:
-        record.msg, record.args = f"{level}: " * bool(level) + record.getMessage(), ()
+        record.msg, record.args = (f"{level}: " if level else "") + record.getMessage(), ()
         return True
 
     logger = logging.getLogger("cepip")

@@ -55,7 +55,7 @@ def _check_analysis(options: Namespace) -> None:
 
 
 def _check_donors(options: Namespace) -> None:
-    needing_donors = _given(options, ["compare", "outcomes"]) + ["--deg donor"] * (options.deg == "donor")
+    needing_donors = _given(options, ["compare", "outcomes"]) + (["--deg donor"] if options.deg == "donor" else [])
     if needing_donors and not options.donor_key:
         raise InputError(f"Donors are the replicates of {' and '.join(needing_donors)}, so these need --donor-key.")
 

@@ -58,7 +58,7 @@ class Output:
     @classmethod
     def open(cls, folder: Path, *, figures: bool, annotated: bool) -> Self:
         """Refuse a folder that the results could not go into."""
-        folder = check_folder(folder, [ANNOTATED] * annotated)
+        folder = check_folder(folder, [ANNOTATED] if annotated else [])
         return cls(folder, last_save(folder), figures, annotated)
 
     def save(self, adata: AnnData, found: Findings, source: str) -> None:

@@ -107,7 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(name: str, purpose: str, out: Path | None) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        about = "The folder for the results." + f" Default: {out}" * (out is not None)
+        about = "The folder for the results." + (f" Default: {out}" if out is not None else "")
         added.add_argument("--out", type=_path, default=out, required=out is None, metavar="DIR", help=about)
         added.add_argument(
             "--no-figures", dest="figures", action="store_false", help="Write the tables and the text only."

@@ -88,7 +88,7 @@ def arg(name: str, value: object = ...) -> str:
 
 def counted(number: float, noun: str) -> str:
     """Write "1 gene" or "1,200 genes"."""
-    return f"{number:,.0f} {noun}{'s' * bool(number != 1)}"
+    return f"{number:,.0f} {noun}{'s' if number != 1 else ''}"
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
@@ -113,4 +113,4 @@ def check_number(
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high):  # type: ignore[operator]
         bounds = f"of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
-        raise InputError(f"{arg(name, value)} must be a {'whole ' * whole}number {bounds}.")
+        raise InputError(f"{arg(name, value)} must be a {'whole ' if whole else ''}number {bounds}.")

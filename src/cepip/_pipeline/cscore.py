@@ -224,7 +224,9 @@ def _count_permutations(test: Test | None, n_permutations: int | None, settings:
         check_count("n_permutations", n_permutations, 1)
         return n_permutations
     unused = [field.name for field in fields(settings) if getattr(settings, field.name) != field.default]
-    if unused := unused + ["n_permutations"] * (n_permutations is not None):
+    if n_permutations is not None:
+        unused.append("n_permutations")
+    if unused:
         raise InputError(
             f"The jackknife has no use for {listing(unused)}. Leave that out, or pass {arg('test', 'permutation')}."
         )

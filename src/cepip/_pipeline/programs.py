@@ -93,7 +93,7 @@ def run_programs(
             Adjusted.of(matrix, nuisance), expression.labels[level.genes], level, settings, expression.n_threads
         )
         return replace(
-            found, n_cells=population.subsets[subset].size, n_donors=nuisance.n_donors * bool(population.donor_key)
+            found, n_cells=population.subsets[subset].size, n_donors=nuisance.n_donors if population.donor_key else 0
         )
 
     results = for_each(population.subsets, search, Programs if population.groupby else None)

@@ -77,7 +77,7 @@ def store(
         return target.write({**entry, **(matrices or {})}, checksums, scores)
     before = earlier.entry["summary"]["verdict"] if earlier else [""] * len(entry["summary"])
     for subset, old, verdict in zip(steps[0].results, before, entry["summary"]["verdict"], strict=True):
-        log(subset, verdict * (verdict != old))
+        log(subset, verdict if verdict != old else "")
     return target.write_analysis(
         entry, checksums, steps, earlier.rows if earlier else rows or {}, copied=copied_to_obs(), earlier=earlier
     )

@@ -41,7 +41,7 @@ def depth_of_counts(expression: Expression, cells: Ints, depth_key: str | None) 
     was_filtered = expression.adata.raw is not None and expression.adata.raw.n_vars > 2 * expression.names.size
     if not choices and n_genes >= (_MOST_GENES if was_filtered else _MANY_GENES):
         return own
-    offer = f" These columns may be the totals: {listing(choices)}." * bool(choices)
+    offer = f" These columns may be the totals: {listing(choices)}." if choices else ""
     raise InputError(
         f"The sum of the {n_genes:,} genes of {expression.slot} may not be the cells' depth, since genes seem to have "
         f"been filtered out.{offer} Name the column of `.obs` with the totals of all genes as {arg('depth_key')}. If "

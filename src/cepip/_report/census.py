@@ -105,7 +105,7 @@ class Census:
         """Say how many cells a result is of, whose they are, and of what kind."""
         cells, total, mask = self.cells(part), part.stored.entry["n_obs"], part.params.get("mask_obs")
         size = part.summary.get("n_cells", None if cells is None else cells.size)
-        text = "Cells" if not size else counted(size, "cell") + f" (of {total:,})" * bool(size < total)
+        text = "Cells" if not size else counted(size, "cell") + (f" (of {total:,})" if size < total else "")
         if n_donors := part.summary.get("n_donors") or self._count_donors(part, cells):
             text += f" from {counted(n_donors, 'donor')}"
         shared = {part.params["groupby"]: part.subset} if part.stored.is_split else {}
@@ -114,7 +114,8 @@ class Census:
             text += f", all with {series([f'{name} = {level}' for name, level in shared.items()][:_MAX_LABELS])}"
         elif mask not in {None, UNNAMED}:
             text += f", chosen by {mask}"
-        text += f". Only cells in which {part.goi} is detected count" * bool(part.params.get("expressed_only"))
+        if part.params.get("expressed_only"):
+            text += f". Only cells in which {part.goi} is detected count"
         return f"{text}.{'' if cells is None else self._mixture(cells, shared)}"
 
     def _count_donors(self, part: Part, cells: Ints | None) -> int:

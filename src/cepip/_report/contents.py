@@ -62,7 +62,7 @@ def plots_of(part: Part) -> Iterator[Plot]:
     if part.outdated or stored.kind in part.stops:  # a figure would mix an old result with new cells
         return
     if stored.kind != "fit":
-        yield _plot(part, stored.kind, _OF_KIND[stored.kind], "top" * (stored.kind == "screen"))
+        yield _plot(part, stored.kind, _OF_KIND[stored.kind], "top" if stored.kind == "screen" else "")
         if stored.kind == "cscore" and stored.params["covariates"] and (other := _unadjusted(stored)):
             figure = _OF_KIND["cscore"]._replace(caption="The same, against the estimates without the covariates.")
             yield _plot(part, "cscore", figure, "against_unadjusted", against=other)
@@ -104,7 +104,7 @@ def _by_variable(part: Part, step: str, figure: Figure) -> Iterator[Plot]:
     for at, variable in enumerate(part.settings(step)["variables"]):
         subject = "The states and the partners" if is_fit else "The programs' differences, and the clearest program,"
         caption = f"{subject} by {variable}. Each donor is a point, or several that a line joins."
-        label = "_".join(filter(None, ["programs" * (not is_fit), variable * bool(at)]))
+        label = "_".join(filter(None, ["" if is_fit else "programs", variable if at else ""]))
         if variable in tested or not at:
             yield _plot(part, step, figure._replace(caption=caption), label, variable)
 

@@ -45,7 +45,7 @@ def cited_in(paragraph: str) -> list[Reference]:
 
 def adjusted_for(names: Sequence[str]) -> str:
     """Add any covariates to a sentence."""
-    return f", adjusting for {series(names)}" * bool(names)
+    return f", adjusting for {series(names)}" if names else ""
 
 
 def values_read(part: Part) -> str:

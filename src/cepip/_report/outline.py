@@ -67,7 +67,7 @@ class Chapter:
         if not self.analysis:
             return " ".join(self.trust)
         has_warnings = any(Caution in map(type, passage.details) for passage in self.passages)
-        return self.analysis.summary["verdict"] + " Its chapter has warnings." * has_warnings
+        return self.analysis.summary["verdict"] + (" Its chapter has warnings." if has_warnings else "")
 
     @property
     def size(self) -> str:
@@ -121,8 +121,8 @@ class Outline:
         gois = {chapter.analysis.goi for chapter in self.chapters if chapter.analysis}
         subject = f"Co-expression with {gois.pop()}" if len(gois) == 1 else "Co-expression"
         if len(self.chapters) > 1:
-            return subject + f", by {self.groupby}" * bool(self.groupby)
-        return subject + f" in {self.chapters[0].name}" * bool(self.chapters[0].name)
+            return subject + (f", by {self.groupby}" if self.groupby else "")
+        return subject + (f" in {self.chapters[0].name}" if self.chapters[0].name else "")
 
     def heading(self, chapter: Chapter) -> str:
         """Tell a chapter from the others."""
@@ -137,7 +137,7 @@ class Outline:
             cells = self.chapters[0].cells
         else:
             total = counted(self.chapters[0].parts[0].stored.entry["n_obs"], "cell")
-            by = f", by {self.groupby}" * bool(self.groupby)
+            by = f", by {self.groupby}" if self.groupby else ""
             cells = f"{len(self.chapters)} sets of cells{by}, each on its own. The data have {total}."
         return f"{self.source}: {cells}" if self.source else cells
 
@@ -157,10 +157,11 @@ class Outline:
             if (part := chapter.analysis) and len(partners := part.table("partners", "partner")):
                 size, n_donors = counted(part.summary["n_cells"], "cell"), part.summary.get("n_donors")
                 size += f" from {counted(n_donors, 'donor')}" if n_donors else ""
-                size += " in which the gene of interest was detected" * bool(part.params["expressed_only"])
+                if part.params["expressed_only"]:
+                    size += " in which the gene of interest was detected"
                 yield (
                     f"In {f'{chapter.name} ({size})' if chapter.name else size}, the gene of interest was {part.goi}, "
-                    f"with the partner{'s' * (len(partners) > 1)} {series(partners['partner'], MAX_NAMED)}."
+                    f"with the partner{'s' if len(partners) > 1 else ''} {series(partners['partner'], MAX_NAMED)}."
                 )
 
 
@@ -191,6 +192,6 @@ def opening(outline: Outline) -> dict[str, list[str]]:
             FOUND: chapter.findings,
             TRUST: [f"{chapter.grade}.", *chapter.trust] if chapter.grade else chapter.trust,
         }
-        prefix = f"{outline.heading(chapter)}: " * are_several
+        prefix = f"{outline.heading(chapter)}: " if are_several else ""
         said |= {prefix + heading: texts for heading, texts in own.items() if texts}
     return said

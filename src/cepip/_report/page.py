@@ -65,7 +65,7 @@ def bare_page(notes: Iterable[str]) -> str:
 def _lay_out(outline: Outline, pictures: Sequence[Picture]) -> Iterator[_Chapter]:
     advised = set[Aside]()
     for number, chapter in enumerate(outline.chapters, 1):
-        prefix = f"cells-{number}-" * (len(outline.chapters) > 1)
+        prefix = f"cells-{number}-" if len(outline.chapters) > 1 else ""
         found = {name: _tidied(_blocks(chapter, name, pictures), advised) for name in SECTIONS}
         diagnostics = found.pop("diagnostics")
         sections = [_Section(prefix + name, SECTIONS[name], own) for name, own in found.items() if own]
@@ -86,7 +86,8 @@ def _tidied(blocks: Iterable[Block | Picture], advised: set[Aside]) -> list[Bloc
     kept: list[Block | Picture] = []
     for block in blocks:
         if isinstance(block, Aside):
-            kept += [block] * (block not in advised)
+            if block not in advised:
+                kept.append(block)
             advised.add(block)
         elif isinstance(block, Table) and not block.caption:
             first = next((one for one in kept if isinstance(one, Table) and one.headings == block.headings), None)

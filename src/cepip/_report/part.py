@@ -44,7 +44,7 @@ class Part:
     @property
     def negated(self) -> str:
         """The word that belongs before the partners' mean, if it was negated."""
-        return "negated " * (self.params.get("direction") == "negative")
+        return "negated " if self.params.get("direction") == "negative" else ""
 
     @property
     def reference(self) -> str:

@@ -65,7 +65,7 @@ def _stopped(part: Part, step: str, earlier: Collection[str]) -> Passage:
 
 def _as_declared(part: Part, step: type[Step]) -> Passage:
     text = part.result(step.name, step.writes).describe(part.goi)
-    said, tables = [text] * bool(text), list[Block]()
+    said, tables = [text] if text else [], list[Block]()
     for shown in step.shown:
         if len(rows := part.table(shown.table).filter(list(shown.headings))):
             values = [[as_text(value) for value in row.values()] for row in records(rows.head(_MAX_ROWS))]

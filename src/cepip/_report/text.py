@@ -84,13 +84,13 @@ def series(names: Iterable[object], limit: int | None = None) -> str:
 
 def number(value: float, spec: str = ".2f") -> str:
     """Write a number with a true minus sign, and nothing for one that is missing."""
-    sign = "+" * spec.startswith("+")
+    sign = "+" if spec.startswith("+") else ""
     return "" if pd.isna(value) else format(value, f"{sign}z{spec.removeprefix('+')}").replace("-", "−")
 
 
 def estimate(value: float, low: float, high: float, spec: str = "+.2f") -> str:
     """Write a value with its interval, if it has one."""
-    return number(value, spec) + f" ({number(low, spec)} to {number(high, spec)})" * bool(pd.notna(low))
+    return number(value, spec) + (f" ({number(low, spec)} to {number(high, spec)})" if pd.notna(low) else "")
 
 
 def p_value(p: float) -> str:
@@ -121,4 +121,4 @@ def sentence(text: str) -> str:
 
 def first_of(shown: int, total: int) -> str:
     """End a table's caption, if the table is cut short."""
-    return f" The first {shown} of {total:,}; the saved tables have them all." * (total > shown)
+    return f" The first {shown} of {total:,}; the saved tables have them all." if total > shown else ""

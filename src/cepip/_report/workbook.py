@@ -89,7 +89,7 @@ def _write_overview(
             sheet.write_url(at, 0, f"internal:'{place}'!A1", styles["link"], place)
         else:
             sheet.write_string(at, 0, place)
-        sheet.write_string(at, 1, about + " It is a file beside this one." * (not is_sheet))
+        sheet.write_string(at, 1, about if is_sheet else f"{about} It is a file beside this one.")
 
 
 def _write_key(sheet: Any, placed: Sequence[_Placed], styles: Mapping[str, Any]) -> None:

@@ -72,7 +72,7 @@ def obs_name(key: str, name: str) -> str:
 
 def obsm_name(name: str, index_name: object) -> str:
     """Return a column of `.obsm`. anndata cannot save one with a slash, or one that is named like the index."""
-    return name.replace("/", "_") + "_" * (name == index_name)
+    return name.replace("/", "_") + ("_" if name == index_name else "")
 
 
 def colors_name(key: str, name: str) -> str:

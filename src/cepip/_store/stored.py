@@ -168,8 +168,10 @@ class Stored:
         """Name the function to run if a step is missing."""
         for step in steps:
             if step not in self.steps:
-                hint = " This is a projection, so run a step that fits anything on the reference." * self.is_projected
-                raise MissingError(f"The result {self.key!r} has no such step yet. Run `cepip.tl.{step}` first.{hint}")
+                message = f"The result {self.key!r} has no such step yet. Run `cepip.tl.{step}` first."
+                if self.is_projected:
+                    message += " This is a projection, so run a step that fits anything on the reference."
+                raise MissingError(message)
 
     def require_donors(self) -> pd.Index:
         """Return the donors, or say how to get them."""

@@ -216,7 +216,7 @@ class Screen:
         if not gois.passes.any():
             status = Status("no_partners", f"no GOI is expressed enough: {gate}.")
         elif not n_partners.any():
-            advice = ' On shallow data, use `method="adjusted"`.' * (found.rule == "rank")
+            advice = ' On shallow data, use `method="adjusted"`.' if found.rule == "rank" else ""
             status = Status("no_partners", f"no pair passes {found.thresholds}.{advice}")
         return {name: values[order] for name, values in ranking.items()}, table, status
 
@@ -268,7 +268,7 @@ class Screen:
             "differences between donors or in depth give more."
         )
         return (
-            f"{problem}{nearest * bool(table)} "
+            f"{problem}{nearest if table else ''} "
             f"Leave out {arg('rs')} and {arg('tau')}, and partners are chosen by evidence."
         )
 

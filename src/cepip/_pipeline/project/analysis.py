@@ -89,7 +89,7 @@ def project_analysis(
         if step.scale != "rank" and expression.check_values:
             check_same_units(fits[subset], match.run[Fit])
         if step.scale is None:
-            check_like_depth(fits[subset], match.run[Fit], f" in {subset!r}" * bool(population.groupby))
+            check_like_depth(fits[subset], match.run[Fit], f" in {subset!r}" if population.groupby else "")
     covariates = {
         subset: _read_covariates(adata, match.run[Fit], population.cells[population.subsets[subset]])
         for subset, match in matches.items()
@@ -283,5 +283,5 @@ def _beside_reference(found: Replication, fit: Fit, frozen: Frozen, reference: R
         reference_n_donors=int(own.n_donors),
         n_beyond_range=beyond,
         reference_cells=cells,
-        warnings=found.warnings + (CepipWarning(message),) * (beyond > _NOTABLY_BEYOND * fit.x.size),
+        warnings=found.warnings + ((CepipWarning(message),) if beyond > _NOTABLY_BEYOND * fit.x.size else ()),
     )

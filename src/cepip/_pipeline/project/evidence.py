@@ -69,7 +69,7 @@ def donor_rows(found: Evidence, donors: Ints | None) -> Table:
 def without_donors(donors: Ints | None) -> Warning:
     """Warn that the cells were the replicates."""
     cause = f"Without {arg('donor_key')}" if donors is None else f"With fewer than {MIN_DONORS} donors"
-    risk = " Differences between donors can then pass for it." * (donors is None)
+    risk = " Differences between donors can then pass for it." if donors is None else ""
     return CepipWarning(f"{cause}, replication is tested across cells, and says nothing of other donors.{risk}")
 
 

@@ -65,7 +65,8 @@ def project_programs(
     covariates = [name for name in reference.params["covariates"] if name in adata.obs.columns]
     lacking = [name for name in reference.params["covariates"] if name not in covariates]
     warnings = reference.unused_levels(levels.values())
-    warnings += (CepipWarning(f"`.obs` lacks the reference's covariates {listing(lacking)}."),) * bool(lacking)
+    if lacking:
+        warnings += (CepipWarning(f"`.obs` lacks the reference's covariates {listing(lacking)}."),)
 
     tests = {subset: Replication(status=found.status) for subset, found in programs.items()}
     for subset, at in sampled.items():

@@ -51,7 +51,7 @@ class RelationTest:
             return Replication(
                 status=Status("stopped", f"replication could not be tested: {error}"), replication=untested_row(error)
             )
-        warnings = [without_donors(cells.donors)] * (found.by_donor is None)
+        warnings = [without_donors(cells.donors)] if found.by_donor is None else []
         if self.depth is None:
             warnings.append(
                 CepipWarning(f"Replication is not adjusted for depth. Name its column as {arg('depth_key')}.")

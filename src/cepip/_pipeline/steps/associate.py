@@ -61,16 +61,15 @@ class Associations(Result):
         if not n_tested:
             return f"No outcome could be tested: {rows['status'][0]}"
         found = [
-            f"{rows['outcome'][at]} ({rows['coding'][at]}{'; ' * bool(rows['coding'][at])}"
+            f"{rows['outcome'][at]} ({rows['coding'][at]}{'; ' if rows['coding'][at] else ''}"
             f"beta {rows['beta_std'][at]:.2f}, FDR {rows['pval_adj'][at]:.2g})"
             for at in np.flatnonzero(rows["pval_adj"] < 0.05)
         ]
         lead = f"Outcomes that go with {rows['predictor'][0]} at an FDR below 0.05, of {n_tested} tested"
         lead += ", at equal depth" if any(rows.get("depth_adjusted", ())) else ", not adjusted for depth"
         lines = max(rows.get("read_as_numbers", [""]), key=len)
-        return f"{lead}: {', '.join(found) or 'none'}." + f" Read as numbers, by a straight line: {lines}." * bool(
-            lines
-        )
+        reading = f" Read as numbers, by a straight line: {lines}." if lines else ""
+        return f"{lead}: {', '.join(found) or 'none'}.{reading}"
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class Fit(Result):
             f"{column} (as {'categories' if isinstance(level, str) else 'a number, by a straight line'})": None
             for column, level in zip(terms["column"], terms["level"], strict=True)
         }
-        return f" That is after adjusting for {', '.join(readings)}." * bool(readings)
+        return f" That is after adjusting for {', '.join(readings)}." if readings else ""
 
     def describe(self, goi: str) -> str:
         partners = list(self.partners["partner"])
@@ -86,7 +86,7 @@ class Fit(Result):
         donors = f" from {self.n_donors:.0f} donors" if self.n_donors else ""
         return (
             f"In {self.n_cells:,.0f} cells{donors}, {goi} explains {self.de:.0%} of the variation in "
-            f"{'the mean of ' * (len(partners) > 1)}{names}.{self.adjustment()}"
+            f"{'the mean of ' if len(partners) > 1 else ''}{names}.{self.adjustment()}"
         )
 
 

@@ -42,13 +42,11 @@ class Replication(Result):
         table = self.replication
         if "program" in table:
             held = table["program"][table["replicates"].astype(bool)]
-            return (
-                f"{held.size} of the reference's {table['program'].size} programs replicate in these cells"
-                f"{f': {listing(held, 12)}' * bool(held.size)}."
-            )
+            names = f": {listing(held, 12)}" if held.size else ""
+            return f"{held.size} of the reference's {table['program'].size} programs replicate in these cells{names}."
         row = {name: values[0] for name, values in table.items()}
-        matched = f", against {row['matched_r']:z.2f} with matched genes" * bool(np.isfinite(row["matched_r"]))
-        within = "within donors and " * (self.replication_unit == "donors")
+        matched = f", against {row['matched_r']:z.2f} with matched genes" if np.isfinite(row["matched_r"]) else ""
+        within = "within donors and " if self.replication_unit == "donors" else ""
         return (
             f"The relation {'replicates' if self.replicates else 'does not replicate'}: {within}at equal "
             f"depth, {goi} and its partners correlate at {self.replication_r:.2f} (95% interval {row['ci_low']:.2f} to "

@@ -54,7 +54,7 @@ class Stability(Result):
     def describe(self, goi: str) -> str:
         interval = f"the IP lies between {goi} = {self.ip_x_boot_low:.2f} and {self.ip_x_boot_high:.2f}, and "
         return (
-            f"When {self.boot_unit}s are resampled, {interval * (not np.isnan(self.ip_x_boot_low))}"
+            f"When {self.boot_unit}s are resampled, {'' if np.isnan(self.ip_x_boot_low) else interval}"
             f"{self.boot_share_with_ip:.0%} of the resamples have an IP."
         )
 
@@ -86,7 +86,8 @@ class StabilityStep(Step):
         steps: list[type[Step]] = [FitStep, InflectionStep]
         if self.with_module:
             analysis.stored.require_groups()
-            steps += [SkcsStep, BandStep, CmrfStep] * (CmrfStep.name in analysis.stored.steps)
+            if CmrfStep.name in analysis.stored.steps:
+                steps += [SkcsStep, BandStep, CmrfStep]
         return analysis.advance(replace(self, method=[step.from_params(analysis.stored.params) for step in steps]))
 
     def __call__(self, run: Run, n_threads: int) -> Stability:

@@ -21,7 +21,7 @@ def programs(part: Part) -> Passage:
     methods = [
         values_read(part),
         f"Programs of {params['min_size']} to {params['max_size']} genes were sought among up to {params['n_genes']:,} "
-        f"of the most detected genes, from their correlations{' within donors' * bool(params['donor_key'])}"
+        f"of the most detected genes, from their correlations{' within donors' if params['donor_key'] else ''}"
         f"{adjusted_for(['a cubic in log depth', *params['covariates']])}; each was sought again in half of the "
         f"{'donors' if params['donor_key'] else 'cells'} and tested in the other half.",
     ]
@@ -36,7 +36,8 @@ def programs(part: Part) -> Passage:
         f"{brief} among {among}. {'The strongest' if others else 'It'} is named after {first['program']}, and has "
         f"{first['size']} genes, led by {series(genes[first['program']][:_GENES_SAID])}."
     )
-    finding += f" The other hubs: {series(others, _GENES_SAID)}." * bool(others)
+    if others:
+        finding += f" The other hubs: {series(others, _GENES_SAID)}."
     halves = "donors" if found["n_donors"] > 1 else "cells"
     n_held = sum(row["pval_heldout"] < FDR for row in rows)
     trust = f"Programs that hold when sought in half of the {halves} and tested in the rest: {n_held} of {len(rows)}."
