@@ -15,8 +15,6 @@ from functools import partial
 import numba
 import numpy as np
 import pytest
-from numba.core.caching import IndexDataCacheFile
-from numba.core.registry import CPUDispatcher
 
 import cepip
 from cepip import tl
@@ -273,9 +271,10 @@ def test_an_interrupt_inside_numba_is_no_system_error(monkeypatch):
     def overlook(*_):
         raise SystemError from KeyboardInterrupt()
 
-    monkeypatch.setattr(CPUDispatcher, "__call__", overlook)
+    overlook.signatures = []
+    monkeypatch.setattr(numba, "njit", lambda *_, **__: overlook)
     with pytest.raises(KeyboardInterrupt):
-        sample(10, 2, 0)
+        jit.kernel(_double)(1)
 
 
 # The cache
@@ -287,16 +286,15 @@ def _double(value):
 
 @needs_jit
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize("damage", [lambda _: b"", lambda data: data[: len(data) // 2], lambda data: data[::-1]])
-def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, suffix, damage):
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_cache_that_was_cut_short_is_compiled_again_and_mended(tmp_path, monkeypatch, suffix, share):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     jit.kernel(_double)(1)
     [path] = tmp_path.rglob(f"*.{suffix}")
-    path.write_bytes(damage(path.read_bytes()))
-    for n_hits in (0, 1):
-        compiled = jit.kernel(_double)
-        assert compiled(2) == 4
-        assert compiled.stats.cache_hits.total() == n_hits
+    whole = path.read_bytes()
+    path.write_bytes(whole[: int(share * len(whole))])
+    assert [jit.kernel(_double)(2), jit.kernel(_double)(3)] == [4, 6]
+    assert path.stat().st_size == pytest.approx(len(whole), rel=0.1)
 
 
 @needs_jit
@@ -305,8 +303,9 @@ def test_a_full_disk_stops_no_kernel(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", full)
+    monkeypatch.setattr(os, "replace", full)
     assert jit.kernel(_double)(2) == 4
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 # Progress bars

@@ -1,12 +1,13 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar
+from contextlib import nullcontext, suppress
+from functools import wraps
+from pickle import UnpicklingError
+from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.registry import CPUDispatcher
+from numba.extending import overload
 
 from .garbage import collected_afterwards
 from .parallel import check_cancelled
@@ -14,63 +15,49 @@ from .parallel import check_cancelled
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Cache(FunctionCache):
-    """A cache that only ever saves time: what cannot be read is compiled, and what cannot be written is not kept."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        check_cancelled()  # compiling may follow
-        try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # noqa: BLE001  # unpickling damaged bytes can raise anything
-            with suppress(OSError):
-                self.flush()  # or a damaged index would stop every later save
-            return None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception:  # noqa: BLE001
-            # The index is written first, and may now point to the code of an older source.
-            with suppress(OSError):
-                self.flush()
-
-
-class _Kernel(CPUDispatcher):
-    """A compiled function, whose calls from Python heed Ctrl-C."""
-
-    def compile(self, sig: Any) -> Any:
-        with collected_afterwards():
-            return super().compile(sig)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        check_cancelled()
-        try:
-            return super().__call__(*args, **kwargs)
-        except SystemError as error:
-            # numba runs Python code to return arrays, and overlooks an interrupt that is raised there.
-            cause: BaseException | None = error
-            while isinstance(cause, SystemError):
-                cause = cause.__cause__
-            if isinstance(cause, KeyboardInterrupt):
-                raise cause from None
-            raise
-
-
 def kernel(func: F, **options: Any) -> F:
-    """Compile a serial kernel that releases the GIL.
+    """Compile a serial kernel that releases the GIL, and whose calls from Python heed Ctrl-C.
 
     numba's own parallelism aborts under concurrent threads and after a fork, so threads come from `parallel`.
     The cache of a kernel is renewed only when its own file changes: keep callers and callees in one file.
     """
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return func
-    options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled: Any = _Kernel(func, targetoptions=options)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = uncached = numba.njit(func, **options)
     with suppress(RuntimeError):  # no writable folder for the cache
-        compiled._cache = _Cache(func)
-    return compiled
+        compiled = numba.njit(func, cache=True, **options)
+
+    @wraps(func)
+    def call(*args: Any) -> Any:
+        nonlocal compiled
+        try:
+            return _run(compiled, args)
+        except (OSError, EOFError, UnpicklingError):  # the cache is cut short, or its disk is full
+            with suppress(OSError):
+                numba.njit(func, cache=True).recompile()  # empties it, so that the next process can fill it
+            compiled = uncached
+            return _run(compiled, args)
+
+    overload(call, jit_options=cast(Any, options), strict=False)(lambda *_: func)  # lets kernels call each other
+    return cast(F, call)
 
 
 def vector_kernel(func: F) -> F:
     """Compile a kernel whose sums may be reordered, so that they vectorise."""
     return kernel(func, fastmath={"reassoc", "contract", "nsz"})
+
+
+def _run(compiled: Any, args: tuple[Any, ...]) -> Any:
+    check_cancelled()
+    try:
+        with nullcontext() if compiled.signatures else collected_afterwards():
+            return compiled(*args)
+    except SystemError as error:
+        # numba runs Python code to return arrays, and overlooks an interrupt that is raised there.
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
