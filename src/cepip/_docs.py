@@ -9,6 +9,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 SCREEN_KEY = 'By default `"cepip_screen"` or, if there is none, the screen that `tl.cepip` ran under `"cepip"`.'
 COUNTS_LAYER = "The layer with the counts. By default they are found in `.X`, a layer or `.raw`."
+ANY_KEY = 'The name of any stored result. By default `"cepip"`, or else the only one.'
 ALL_SUBSETS = "One level of `groupby`. By default, all."
 
 SHARED = {
@@ -31,7 +32,8 @@ SHARED = {
     "adjust_depth": "Take the donors' shares at equal depth, by thinning the deeper ones' counts.",
     # Running and storing
     "key_added": "The name to store the result under.",
-    "key": "The name that the result is stored under.",
+    "key": "The name that the result is stored under. By default, its tool's default name, or else the only result\n"
+    "that fits.",
     "copy": "Return a changed copy instead of writing to `adata`.",
     "n_jobs": "Threads; -1 is all. `None` follows `scanpy.settings.n_jobs` if scanpy is imported, and is otherwise 1.",
     "rng": "A seed or a `numpy.random.Generator`.",

@@ -27,7 +27,9 @@ class View:
         self._spots: dict[tuple[str, str], Spots] = {}
 
     @classmethod
-    def of(cls, adata: AnnData, key: str, subset: object | None, *steps: str, shows_fitting: bool = False) -> "View":
+    def of(
+        cls, adata: AnnData, key: str | None, subset: object | None, *steps: str, shows_fitting: bool = False
+    ) -> "View":
         """Open an analysis in which the given steps must have run. A projection has no fitting to show."""
         stored = Stored(adata, key)
         lacking = (STEPS[step] for step in steps if step not in stored.steps)

@@ -29,8 +29,9 @@ from .subsets import advance_all, for_each, store
 class Analysis:
     """A stored analysis, ready for one more step."""
 
-    def __init__(self, adata: AnnData, key: str, *, copy: bool, n_jobs: int | None = 1) -> None:
-        self.stored, self.target = Stored(adata, key), Target(adata, key, "fit", copy)
+    def __init__(self, adata: AnnData, key: str | None, *, copy: bool, n_jobs: int | None = 1) -> None:
+        self.stored = Stored(adata, key)
+        self.target = Target(adata, self.stored.key, "fit", copy)
         self.n_threads, self.donor_labels = thread_count(n_jobs), self.stored.all_donors
         params = self.stored.params
         self.relation = Relation(params["goi"], params["covariates"], params["direction"], params.get("depth_key"))

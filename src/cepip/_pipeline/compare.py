@@ -19,9 +19,10 @@ from .subsets import store
 from .traits import State, Subset
 
 
-def run_compare(adata: AnnData, step: CompareStep, *, key: str, copy: bool) -> AnnData | None:
+def run_compare(adata: AnnData, step: CompareStep, *, key: str | None, copy: bool) -> AnnData | None:
     """Run the step, and store it beside the result that it compares."""
     stored = open_result(adata, key, ("fit", "programs"))
+    key = stored.key
     if stored.kind == "fit":
         return Analysis(adata, key, copy=copy).apply(step)
     target, params = Target(adata, key, "programs", copy), stored.params

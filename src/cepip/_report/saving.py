@@ -14,7 +14,8 @@ from xlsxwriter.exceptions import FileCreateError
 from .._core.errors import CepipWarning, InputError, check_number
 from .._docs import documented
 from .._read.frames import as_names
-from .._store.stored import Stored
+from .._store.schema import DEFAULT_KEYS
+from .._store.stored import Stored, result_keys
 from .._store.write import detached
 from .checks import run_cheap_checks
 from .contents import find_results
@@ -33,7 +34,8 @@ _PACKAGES = ("cepip", "anndata", "numpy", "scipy", "pandas", "numba", "matplotli
 
 @documented(
     folder="The folder, which is made if need be. Only the unedited files of an earlier save are ever replaced.",
-    key="The analysis to save, or several. Any programs, screens, scans and CS-CORE results are always saved too.",
+    key='The analysis to save, or several. By default `"cepip"` or, if there is none of that name, all of them.\n'
+    "Any programs, screens, scans and CS-CORE results are always saved too.",
     source="The name of the data, such as that of their file, for the report. By default, that of a backed file.",
     subset="Draw and report only this level of `groupby`. The tables have all levels.",
     checks="Run the cheap checks of trust for the report, if they have not run: `controls`, `bend` and, up to 50,000\n"
@@ -45,7 +47,7 @@ def save(
     adata: AnnData,
     folder: str | os.PathLike[str],
     *,
-    key: str | Sequence[str] = "cepip",
+    key: str | Sequence[str] | None = None,
     source: str | None = None,
     subset: object | None = None,
     checks: bool = True,
@@ -73,7 +75,7 @@ def save(
     replaces = last_save(folder)
     check_number("dpi", dpi, 20, 1200)
     notes = Notes()
-    keys = as_names(key, "key")
+    keys = _default_keys(adata) if key is None else as_names(key, "key")
     results = find_results(adata, keys)
     source = adata.filename.name if source is None and adata.filename else source
     if subset is not None:
@@ -88,6 +90,11 @@ def save(
         adata, folder, keys=keys, source=source, subset=subset, figures=figures, dpi=dpi, notes=notes, replaces=replaces
     )
     return folder / REPORT
+
+
+def _default_keys(adata: AnnData) -> list[str]:
+    keys = result_keys(adata, "fit")
+    return [DEFAULT_KEYS["fit"]] if DEFAULT_KEYS["fit"] in keys else keys
 
 
 def save_with(

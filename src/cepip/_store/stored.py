@@ -1,6 +1,6 @@
 """Reading results back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
@@ -42,10 +42,21 @@ def own_columns(adata: AnnData, names: Iterable[str]) -> set[str]:
     return {obs_name(key, name) for name in names for key in result_keys(adata, "fit")}
 
 
-def open_result(adata: AnnData, key: str, kinds: Iterable[Kind] = DEFAULT_KEYS) -> "Stored":
+def default_key(adata: AnnData, kinds: Sequence[Kind]) -> str:
+    """Return the first kind's usual key or, if that holds none of these kinds, the key of the only result that does."""
+    keys, usual = [key for kind in kinds for key in result_keys(adata, kind)], DEFAULT_KEYS[kinds[0]]
+    if usual in keys or not keys:
+        return usual
+    if len(keys) > 1:
+        raise MissingError(f"Several stored results fit. Pass as {arg('key')} one of {listing(keys)}.")
+    return keys[0]
+
+
+def open_result(adata: AnnData, key: str | None, kinds: Sequence[Kind] = tuple(DEFAULT_KEYS)) -> "Stored":
     """Open whichever of some kinds of result a key holds."""
-    kinds = list(kinds)
-    held = [kind for kind in kinds if is_result(getattr(adata, "uns", {}).get(key), kind)]
+    check_is_anndata(adata)
+    key = default_key(adata, kinds) if key is None else key
+    held = [kind for kind in kinds if is_result(adata.uns.get(key), kind)]
     expected = [kind for kind in kinds if DEFAULT_KEYS[kind] == key]
     return Stored(adata, key, [*held, *expected, *kinds][0])
 
@@ -87,8 +98,9 @@ def label_colors(adata: AnnData, key: str, name: str) -> dict[str, str]:
 class Stored:
     """The result under one key."""
 
-    def __init__(self, adata: AnnData, key: str, kind: Kind = "fit") -> None:
+    def __init__(self, adata: AnnData, key: str | None, kind: Kind = "fit") -> None:
         check_is_anndata(adata)
+        key = default_key(adata, [kind]) if key is None else key
         if not is_result(adata.uns.get(key), kind):
             first = "`cepip.tl.cepip` or `cepip.tl.fit`" if kind == "fit" else f"`cepip.tl.{kind}`"
             others = result_keys(adata, kind)

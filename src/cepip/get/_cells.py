@@ -44,7 +44,7 @@ _FIRST = [
 
 
 @documented(subset=ALL_SUBSETS)
-def cells(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def cells(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return the analysed cells, in `.obs` order and indexed by name.
 
     Returns

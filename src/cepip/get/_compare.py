@@ -10,7 +10,7 @@ __all__ = ["compare"]
 
 
 @documented(subset=ALL_SUBSETS)
-def compare(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def compare(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per variable, level and trait, and for programs per program. Needs :func:`cepip.tl.compare`.
 
     Returns

@@ -17,7 +17,7 @@ def cscore(
     adata: AnnData,
     value: Literal["est", "test_stat", "pval", "pval_adj", "clipped"] = "est",
     *,
-    key: str = "cscore",
+    key: str | None = None,
     subset: object | None = None,
 ) -> pd.DataFrame:
     """Return a matrix of :func:`cepip.tl.cscore`.
@@ -47,7 +47,7 @@ def diff_cscore(
         "delta", "est_first", "est_second", "ci_low", "ci_high", "test_stat", "pval", "pval_adj", "clipped"
     ] = "delta",
     *,
-    key: str = "diff_cscore",
+    key: str | None = None,
 ) -> pd.DataFrame:
     """Return a matrix of :func:`cepip.tl.diff_cscore`.
 
@@ -68,7 +68,7 @@ def diff_cscore(
 
 
 @documented(subset=ALL_SUBSETS)
-def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
+def cscore_genes(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per gene of :func:`cepip.tl.cscore`.
 
     Returns
@@ -91,8 +91,8 @@ def cscore_genes(adata: AnnData, *, key: str = "cscore", subset: object | None =
     return genes
 
 
-@documented(key="The name of a result of `tl.cscore` or `tl.diff_cscore`.", subset=ALL_SUBSETS)
-def cscore_pairs(adata: AnnData, *, key: str = "cscore", subset: object | None = None) -> pd.DataFrame:
+@documented(key="The name of a result of `tl.cscore` or `tl.diff_cscore`, if there are several.", subset=ALL_SUBSETS)
+def cscore_pairs(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return CS-CORE's matrices as one table, with each pair of different genes once.
 
     Returns

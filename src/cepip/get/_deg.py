@@ -14,7 +14,7 @@ __all__ = ["deg", "deg_contrasts", "pseudobulk"]
 
 
 @documented(subset=ALL_SUBSETS)
-def deg(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def deg(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per contrast and gene, by rising p. Needs :func:`cepip.tl.deg`.
 
     Returns
@@ -37,7 +37,7 @@ def deg(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> 
 
 
 @documented(subset=ALL_SUBSETS)
-def deg_contrasts(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def deg_contrasts(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per contrast, with why it could not be tested if so. Needs :func:`cepip.tl.deg`.
 
     Returns
@@ -75,7 +75,7 @@ def pseudobulk(
     min_cells: int = 1,
     gene_symbols: str | None = None,
     check_values: bool = True,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     n_jobs: int | None = None,
 ) -> AnnData:

@@ -12,7 +12,7 @@ __all__ = ["program_scores", "program_summary", "programs"]
 
 @documented(subset=ALL_SUBSETS, as_net="Return the network that decoupler takes.")
 def programs(
-    adata: AnnData, *, as_net: bool = False, key: str = "cepip_programs", subset: object | None = None
+    adata: AnnData, *, as_net: bool = False, key: str | None = None, subset: object | None = None
 ) -> pd.DataFrame:
     """Return a row per program and gene, strongest first. Needs :func:`cepip.tl.programs`.
 
@@ -40,7 +40,7 @@ def programs(
 
 
 @documented(subset=ALL_SUBSETS)
-def program_summary(adata: AnnData, *, key: str = "cepip_programs", subset: object | None = None) -> pd.DataFrame:
+def program_summary(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per program, strongest first. Needs :func:`cepip.tl.programs`.
 
     Returns
@@ -71,7 +71,7 @@ def program_summary(adata: AnnData, *, key: str = "cepip_programs", subset: obje
 
 
 @documented()
-def program_scores(adata: AnnData, *, key: str = "cepip_programs") -> AnnData:
+def program_scores(adata: AnnData, *, key: str | None = None) -> AnnData:
     """Return the cells' scores for scanpy's plots: `sc.pl.umap(cepip.get.program_scores(adata), color="GFAP")`.
 
     Returns

@@ -9,8 +9,8 @@ from .._store.stored import open_result
 __all__ = ["project"]
 
 
-@documented(key="The name of a projected analysis, or of projected programs.", subset=ALL_SUBSETS)
-def project(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+@documented(key="The name of a projected analysis, or of projected programs, if there are several.", subset=ALL_SUBSETS)
+def project(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per subset, or per program. Needs :func:`cepip.tl.project`.
 
     Returns
@@ -25,8 +25,8 @@ def project(adata: AnnData, *, key: str = "cepip", subset: object | None = None)
     >>> import cepip
     >>> reference, new = cepip.datasets.toy(), cepip.datasets.simulate(1000, 300, 12, rng=1)
     >>> cepip.tl.programs(reference, donor_key="donor")
-    >>> cepip.tl.project(new, reference, key="cepip_programs")
-    >>> cepip.get.project(new, key="cepip_programs")["replicates"].tolist()
+    >>> cepip.tl.project(new, reference)
+    >>> cepip.get.project(new)["replicates"].tolist()
     [True]
     """
     stored = open_result(adata, key, ("fit", "programs"))

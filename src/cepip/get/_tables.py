@@ -4,7 +4,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.errors import MissingError, listing
-from .._docs import ALL_SUBSETS, documented
+from .._docs import ALL_SUBSETS, ANY_KEY, documented
 from .._store.stored import Stored, open_result
 
 __all__ = [
@@ -59,8 +59,8 @@ _SUMMARY = [
 _REPLICATION = ["replicates", "replication_r", "replication_pval", "replication_de"]
 
 
-@documented(key="The name of any stored result.", subset=ALL_SUBSETS)
-def summary(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+@documented(key=ANY_KEY, subset=ALL_SUBSETS)
+def summary(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per subset, with its `status`: "ok", or why the run stopped.
 
     Returns
@@ -86,10 +86,8 @@ def summary(adata: AnnData, *, key: str = "cepip", subset: object | None = None)
     return rows.reindex(columns=list(dict.fromkeys(columns))) if stored.kind == "fit" else rows
 
 
-@documented(
-    name="The table's name, as :doc:`/format` lists them.", key="The name of any stored result.", subset=ALL_SUBSETS
-)
-def table(adata: AnnData, name: str, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+@documented(name="The table's name, as :doc:`/format` lists them.", key=ANY_KEY, subset=ALL_SUBSETS)
+def table(adata: AnnData, name: str, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return any stored table, such as the grid of a curve.
 
     Returns
@@ -110,8 +108,8 @@ def table(adata: AnnData, name: str, *, key: str = "cepip", subset: object | Non
     return stored.table(name, subset)
 
 
-@documented(key="The name of any stored result.", subset=ALL_SUBSETS)
-def warnings(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+@documented(key=ANY_KEY, subset=ALL_SUBSETS)
+def warnings(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return the warnings that the stored steps gave.
 
     Returns
@@ -130,7 +128,7 @@ def warnings(adata: AnnData, *, key: str = "cepip", subset: object | None = None
 
 
 @documented(subset=ALL_SUBSETS)
-def prss(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def prss(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per basis size that was tried. Needs :func:`cepip.tl.fit`.
 
     Returns
@@ -148,7 +146,7 @@ def prss(adata: AnnData, *, key: str = "cepip", subset: object | None = None) ->
 
 
 @documented(subset=ALL_SUBSETS)
-def gate(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def gate(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return the gate's steps that were evaluated exactly, up to the one that passed. Needs :func:`cepip.tl.cmrf`.
 
     Returns
@@ -166,7 +164,7 @@ def gate(adata: AnnData, *, key: str = "cepip", subset: object | None = None) ->
 
 
 @documented(subset=ALL_SUBSETS)
-def validation(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def validation(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return the anchors by their label before and after the refit. Needs :func:`cepip.tl.validate`.
 
     Returns
@@ -184,7 +182,7 @@ def validation(adata: AnnData, *, key: str = "cepip", subset: object | None = No
 
 
 @documented(subset=ALL_SUBSETS)
-def class_tests(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def class_tests(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per test of the classes. Needs :func:`cepip.tl.class_tests`.
 
     Returns
@@ -204,7 +202,7 @@ def class_tests(adata: AnnData, *, key: str = "cepip", subset: object | None = N
 
 
 @documented(subset=ALL_SUBSETS)
-def donor_shares(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def donor_shares(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per donor, with counts and percentages. Needs :func:`cepip.tl.donor_shares`.
 
     Returns
@@ -225,7 +223,7 @@ def donor_shares(adata: AnnData, *, key: str = "cepip", subset: object | None = 
 
 
 @documented(subset=ALL_SUBSETS)
-def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def associate(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per outcome. Needs :func:`cepip.tl.associate`.
 
     Returns
@@ -252,7 +250,7 @@ def associate(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
 
 
 @documented(subset=ALL_SUBSETS)
-def controls(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def controls(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row each for the partners, the named sets and the matched sets.
 
     The verdict is in :func:`summary`. Needs :func:`cepip.tl.controls`.

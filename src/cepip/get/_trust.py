@@ -12,7 +12,7 @@ _BEND = ("pval", "x", "x_low", "x_high", "y", "slope_below", "slope_above", "uni
 
 
 @documented(subset=ALL_SUBSETS)
-def stability(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def stability(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return the intervals of :func:`cepip.tl.stability`: a row each for `ip_x`, `ip_y`, `de` and `iprs`.
 
     Returns
@@ -40,7 +40,7 @@ def stability(adata: AnnData, *, key: str = "cepip", subset: object | None = Non
 
 
 @documented(subset=ALL_SUBSETS)
-def bend(adata: AnnData, *, key: str = "cepip", subset: object | None = None) -> pd.DataFrame:
+def bend(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return the test and the break of :func:`cepip.tl.bend`, a row per subset.
 
     Returns
@@ -66,7 +66,7 @@ def bend(adata: AnnData, *, key: str = "cepip", subset: object | None = None) ->
 
 
 @documented(subset=ALL_SUBSETS)
-def scan(adata: AnnData, *, key: str = "cepip_scan", subset: object | None = None) -> pd.DataFrame:
+def scan(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per GOI of :func:`cepip.tl.scan`.
 
     Returns

@@ -18,7 +18,7 @@ __all__ = ["band", "copula"]
 def copula(
     adata: AnnData,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,
@@ -46,7 +46,7 @@ def band(
     adata: AnnData,
     *,
     panel: Literal["A", "B", "C", "D", "E", "F", "G", "H", "I"] | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -27,7 +27,7 @@ def compare(
     *,
     program: str | None = None,
     panel: Literal["A", "B", "C", "D"] | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -18,7 +18,7 @@ def donor(
     adata: AnnData,
     outcome: str | None = None,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,
@@ -52,7 +52,7 @@ def donor(
 def associate(
     adata: AnnData,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -21,7 +21,7 @@ def rskfcv(
     *,
     iteration: Literal["last", "first"] = "last",
     panel: Literal["A", "B", "C", "D", "E", "F", "G", "H", "I", "Q", "P", "O"] | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -57,7 +57,7 @@ def deg(
     adata: AnnData,
     contrast: str | None = None,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,
@@ -90,7 +90,7 @@ def deg(
 def scan(
     adata: AnnData,
     *,
-    key: str = "cepip_scan",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

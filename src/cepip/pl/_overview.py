@@ -19,7 +19,7 @@ def overview(
     adata: AnnData,
     *,
     panel: Literal["A", "B", "C", "D", "E", "F"] | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -22,7 +22,7 @@ def programs(
     program: str | None = None,
     *,
     panel: Literal["A", "B", "C"] | None = None,
-    key: str = "cepip_programs",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

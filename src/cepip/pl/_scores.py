@@ -15,7 +15,7 @@ __all__ = ["module", "pitcher"]
 def pitcher(
     adata: AnnData,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,
@@ -42,7 +42,7 @@ def pitcher(
 def module(
     adata: AnnData,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -18,7 +18,7 @@ def states(
     adata: AnnData,
     *,
     basis: str = "umap",
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -19,7 +19,7 @@ def stability(
     adata: AnnData,
     *,
     panel: Literal["A", "B", "C", "D", "E", "F"] | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,
@@ -61,7 +61,7 @@ def stability(
 def controls(
     adata: AnnData,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,
@@ -89,7 +89,7 @@ def controls(
 def bend(
     adata: AnnData,
     *,
-    key: str = "cepip",
+    key: str | None = None,
     subset: object | None = None,
     title: str | None = None,
     legend: bool = True,

@@ -23,7 +23,7 @@ __all__ = ["compare"]
     counts_layer='The layer with the counts, or `"X"` or `"raw"`. By default they are found.',
     adjust_depth="Take the share at equal depth. The level and the coupling do not depend on depth.",
     check_values="Refuse a `counts_layer` that does not look like counts. By default, as in the compared result.",
-    key="The name of a result of :func:`cepip` or :func:`fit`, or of :func:`programs`.",
+    key='The name of an analysis, or of programs. By default `"cepip"`, or else the only such result.',
 )
 def compare(
     adata: AnnData,
@@ -36,7 +36,7 @@ def compare(
     adjust_depth: bool = CompareStep.adjust_depth,
     depth_key: str | None = None,
     check_values: bool | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
     """Test how a state, or every program, differs between conditions. Needs a result with a `donor_key`.

@@ -51,7 +51,7 @@ def deg(
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
     check_values: bool | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:

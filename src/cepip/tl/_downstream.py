@@ -22,7 +22,7 @@ __all__ = ["associate", "donor_shares"]
     "or `mask_obs`, only if a DataFrame gives that total."
 )
 def donor_shares(
-    adata: AnnData, *, n_total: DonorTotals = None, key: str = "cepip", copy: bool = False
+    adata: AnnData, *, n_total: DonorTotals = None, key: str | None = None, copy: bool = False
 ) -> AnnData | None:
     """Count each donor's cells in the four groups. Needs :func:`cepip` with a `donor_key`.
 
@@ -61,7 +61,7 @@ def associate(
     depth_key: str | None = None,
     donor_table: DonorTable = None,
     min_donors: int = AssociateStep.min_donors,
-    key: str = "cepip",
+    key: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
     """Regress donor outcomes on a donor share, all variables z-scored. Needs :func:`donor_shares`.

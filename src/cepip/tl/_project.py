@@ -22,7 +22,7 @@ __all__ = ["project"]
     adata="The new cells, as log-normalised values.",
     reference="The AnnData that holds the result, or the path of its h5ad file or zarr folder. Its matrix is not read.",
     donor_key="The column of `.obs` that names each cell's donor. By default the reference's, if there is one here.",
-    key='The name of the reference\'s result: an analysis, or programs as under `"cepip_programs"`.',
+    key='The name of the reference\'s result: an analysis, or programs. By default `"cepip"`, or else its only one.',
     scale='`"absolute"` keeps the thresholds. `"rank"` maps these cells\' quantiles to the reference\'s, for another\n'
     "assay. By default it is absolute, unless the median depths differ more than twofold: then you must choose.\n"
     "Programs have no thresholds, and ignore it.",
@@ -31,14 +31,14 @@ __all__ = ["project"]
     "defaults to it, and levels are matched by name.",
     mask_obs="The cells to project, as a boolean array or column. By default the reference's column, if it is here.",
     gene_symbols="A column of `.var` with the names that the genes are matched by: here, in the reference, or in both.",
-    key_added="The name to store the result under. By default, `key`.",
+    key_added="The name to store the result under. By default, that of the reference's.",
 )
 def project(
     adata: AnnData,
     reference: AnnData | str | os.PathLike[str],
     *,
     donor_key: str | None = None,
-    key: str = "cepip",
+    key: str | None = None,
     scale: Scale | None = None,
     subset: object | None = None,
     groupby: str | None = None,
@@ -72,6 +72,7 @@ def project(
     [True]
     """
     known = Reference(reference, key, subset)
+    key = known.stored.key
     target = Target(adata, key if key_added is None else key_added, known.stored.kind, copy)
     if adata is reference and target.key == key and not copy:
         raise InputError(f"This would replace the reference's result. Pass {arg('copy', True)}, or a `key_added`.")

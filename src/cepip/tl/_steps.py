@@ -29,7 +29,7 @@ def inflection_point(
     resid_k: int = InflectionStep.resid_k,
     min_top_cells: int = InflectionStep.min_top_cells,
     falling_p: float = InflectionStep.falling_p,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
@@ -72,7 +72,7 @@ def skcs(
     *,
     s_min: float = SkcsStep.s_min,
     k_min: float = SkcsStep.k_min,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
@@ -107,7 +107,7 @@ def band(
     spine_k: BasisSize | None = BandStep.spine_k,
     min_spine_cells: int = BandStep.min_spine_cells,
     y_spine: Spine = None,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
@@ -144,7 +144,7 @@ def cmrf(
     seed: int = CmrfStep.seed,
     alpha: float = CmrfStep.alpha,
     search: Search = CmrfStep.search,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
@@ -174,7 +174,9 @@ def cmrf(
 
 
 @documented()
-def validate(adata: AnnData, *, key: str = "cepip", n_jobs: int | None = None, copy: bool = False) -> AnnData | None:
+def validate(
+    adata: AnnData, *, key: str | None = None, n_jobs: int | None = None, copy: bool = False
+) -> AnnData | None:
     """Refit the curve on the Module, and count the anchors that keep their label. Needs :func:`cmrf`.
 
     Returns
@@ -209,7 +211,7 @@ def class_tests(
     dcor_permutations: int = ClassTestsStep.dcor_permutations,
     max_permuted_cells: int = ClassTestsStep.max_permuted_cells,
     rng: Rng = 0,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:

@@ -41,7 +41,7 @@ def controls(
     use_raw: bool | None = None,
     check_values: bool | None = None,
     rng: Rng = 0,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
@@ -105,7 +105,7 @@ def stability(
     level: float = StabilityStep.level,
     min_donors: int = StabilityStep.min_donors,
     rng: Rng = 0,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
@@ -150,7 +150,7 @@ def bend(
     alpha: float = BendStep.alpha,
     min_donors: int = BendStep.min_donors,
     rng: Rng = 0,
-    key: str = "cepip",
+    key: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:

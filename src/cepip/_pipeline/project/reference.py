@@ -15,7 +15,7 @@ from ..._read.frames import identities
 from ..._read.population import Population
 from ..._read.reference import FILE_NAME, open_reference
 from ..._store.schema import Result
-from ..._store.stored import open_result, result_keys
+from ..._store.stored import default_key, open_result, result_keys
 
 _SUFFIX = r"(?<=.)_ENS[A-Z]*G\d+(?:\.\d+)?$|#\d+$"
 
@@ -23,9 +23,10 @@ _SUFFIX = r"(?<=.)_ENS[A-Z]*G\d+(?:\.\d+)?$|#\d+$"
 class Reference:
     """An analysis or programs, whose matrix is never read."""
 
-    def __init__(self, source: AnnData | str | os.PathLike[str], key: str, subset: object | None) -> None:
+    def __init__(self, source: AnnData | str | os.PathLike[str], key: str | None, subset: object | None) -> None:
         self.adata = source if isinstance(source, AnnData) else open_reference(source)
         self.file: str | None = self.adata.uns.get(FILE_NAME)
+        key = default_key(self.adata, ("fit", "programs")) if key is None else key
         if key not in (keys := [*result_keys(self.adata, "fit"), *result_keys(self.adata, "programs")]):
             fix = f"Pass as {arg('key')} one of {listing(keys)}." if keys else "Run `cepip.tl.cepip` on it first."
             raise MissingError(f"The reference holds no analysis or programs under {key!r}. {fix}")
