@@ -110,13 +110,11 @@ CSCORE = {
 }
 
 METHOD_SECTIONS = {
-    "groupby": "Cells",
-    "layer": "Values",
-    "n_partners": "Finding partners",
-    "k": "The curve",
-    "ip_k": "The inflection point",
-    "skcs": "The core and the Module",
-    "rng": "Running and storing",
+    "use_raw": "Less often needed",
+    "rs": "Constants of the screen",
+    "k": "Constants of the curve",
+    "ip_k": "Constants of the inflection point",
+    "s_min": "Constants of the core and the Module",
 }
 """The headings of `tl.cepip`'s arguments, by the first argument under each."""
 

@@ -36,17 +36,23 @@ def cepip(
     donor_key: str | None = None,
     groupby: str | None = None,
     mask_obs: Mask = None,
-    expressed_only: bool = False,
     covariates: str | Sequence[str] | None = (),
+    expressed_only: bool = False,
     direction: Direction = "positive",
-    min_donor_cells: int | None = None,
     layer: str | None = None,
+    exclude: Exclude = None,
+    key_added: str = "cepip",
+    n_jobs: int | None = None,
+    copy: bool = False,
     use_raw: bool = False,
     gene_symbols: str | None = None,
-    check_values: bool = True,
-    n_partners: int = ScreenSettings.n_partners,
-    exclude: Exclude = None,
     depth_key: str | None = None,
+    check_values: bool = True,
+    min_donor_cells: int | None = None,
+    n_partners: int = ScreenSettings.n_partners,
+    skcs: bool = True,
+    cmrf: bool = True,
+    rng: Rng = 0,
     rs: float | None = None,
     tau: float | None = None,
     min_pct: float = ScreenSettings.min_pct,
@@ -66,8 +72,6 @@ def cepip(
     resid_k: int = InflectionStep.resid_k,
     min_top_cells: int = InflectionStep.min_top_cells,
     falling_p: float = InflectionStep.falling_p,
-    skcs: bool = True,
-    cmrf: bool = True,
     s_min: float = SkcsStep.s_min,
     k_min: float = SkcsStep.k_min,
     kappa: float = BandStep.kappa,
@@ -81,16 +85,14 @@ def cepip(
     seed: int = CmrfStep.seed,
     alpha: float = CmrfStep.alpha,
     search: Search = CmrfStep.search,
-    rng: Rng = 0,
-    key_added: str = "cepip",
-    n_jobs: int | None = None,
-    copy: bool = False,
 ) -> AnnData | None:
     """Find the cells that follow a gene's relation with its partners, and split them into a low and a high state.
 
     Runs :func:`fit`, :func:`inflection_point`, :func:`skcs`, :func:`band`, :func:`cmrf` and :func:`validate` on
     log-normalised values. If a step after the fit cannot go on, the earlier results are kept, and the `status` in
     :func:`cepip.get.summary` says why.
+
+    Most analyses need only the first group of arguments. The rest are rarer choices, and the method's constants.
 
     Returns
     -------
