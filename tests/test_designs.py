@@ -94,6 +94,24 @@ def test_stray_cells_do_not_make_a_design_paired(analysed, kind):
     assert stray["estimate"] == pytest.approx(clean["estimate"], rel=0.05)
 
 
+def test_a_few_donors_small_second_samples_are_not_stray():
+    adata = cepip.datasets.simulate(3600, 40, 12)
+    tl.fit(adata, "GOI", PARTNERS, donor_key="donor")
+    donor = adata.obs["donor"].cat.codes.to_numpy()
+    is_second = (donor < 3) & (adata.obs.groupby("donor", observed=True).cumcount() % 8 == 0).to_numpy()
+    adata.obs["treated"] = (donor % 2 == 1) ^ is_second
+    tl.compare(adata, "treated")
+    assert set(get.compare(adata)["n_paired"]) == {3}
+
+
+def test_an_outcomes_control_is_coded_0(analysed):
+    analysed.obs["status"] = np.where(analysed.obs["diagnosis"] == "case", "ASD", "Control")
+    tl.donor_shares(analysed)
+    tl.associate(analysed, ["status", "diagnosis"])
+    rows = get.associate(analysed)
+    assert (rows["coding"][0], rows["beta_std"][0]) == ("Control = 0, ASD = 1", rows["beta_std"][1])
+
+
 def test_a_rare_condition_of_every_donor_is_not_stray(analysed):
     analysed.obs["sorted"] = np.arange(analysed.n_obs) % 15 == 0
     tl.compare(analysed, "sorted")

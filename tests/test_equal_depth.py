@@ -196,10 +196,39 @@ def test_other_cells_rna_is_marked_and_is_no_finding(tmp_path):
     assert not of_programs(cohort(fold=0.6, soup=(0.1, 0.1)))["could_be_ambient"].any()
 
 
-def test_a_gene_that_one_study_did_not_measure_is_named_and_left_out():
-    adata = cohort()
+def zero_in_b(adata, genes):
     for values in (adata.X, adata.layers["counts"]):
-        values.data[(values.indices == 3) & np.repeat(adata.obs["arm"] == "b", np.diff(values.indptr))] = 0
+        values.data[np.isin(values.indices, genes) & np.repeat(adata.obs["arm"] == "b", np.diff(values.indptr))] = 0
+    return adata
+
+
+def test_a_gene_that_is_off_with_the_rest_of_its_set_was_measured():
+    rows = compared(fitted(zero_in_b(cohort(fold=0.03), [3])))
+    assert rows["estimate"]["level"] == pytest.approx(np.log2(0.03 * 7 / 8), abs=0.15)
+
+
+def test_nothing_is_compared_if_no_partner_was_measured():
+    with quietly():
+        rows = compared(fitted(zero_in_b(cohort(), range(1, 9))))
+    assert rows["status"].tolist() == ["one level did not measure the genes."] * 3
+
+
+def test_a_partner_that_was_dropped_since_is_named_as_the_cause():
+    adata = fitted(cohort(depth=0.4))
+    with quietly():
+        assert "'g3'" in compared(adata[:, adata.var_names != "g3"].copy())["status"]["share"]
+
+
+def test_an_unknown_depth_is_said():
+    adata = cohort()[:, GENES].copy()
+    del adata.layers["counts"], adata.obs["total_counts"]
+    adata.X = stats.zscore(adata.X.toarray())
+    with pytest.warns(cepip.CepipWarning, match="depth is unknown"):
+        compared(fitted(adata, check_values=False))
+
+
+def test_a_gene_that_one_study_did_not_measure_is_named_and_left_out():
+    adata = zero_in_b(cohort(), [3])
     with pytest.warns(cepip.CepipWarning, match="did not measure them: 'g3'"):
         rows = compared(fitted(adata))
     assert rows["pval"].min() > 0.05

@@ -11,6 +11,7 @@ from .._core.blocks.matrix import dense_batches
 from .._core.blocks.totals import set_sums
 from .._core.compare.bulk import Bulk
 from .._core.compare.design import Tested
+from .._core.compare.model import Effect
 from .._core.compare.thinning import keep_chances
 from .._core.compare.traits import Measured, cell_variance, sample_couplings, sample_means
 from .._core.cscore.jackknife import Sums, sums_by_unit
@@ -18,12 +19,14 @@ from .._core.errors import CepipWarning, arg, listing
 from .._core.labels import POST_IP
 from .._read.expression import IN_OBS
 from .._read.molecules import Molecules
-from .._store.schema import UNITS
+from .._store.schema import UNITS, Trait
 from .equal_depth import RelationCounts, locate_genes
 from .samples import Samples
 from .steps.inflection import Inflection
-from .traits import Compared, Fitted, State, Subset, Traits
+from .traits import Compared, Fitted, State, Subset, Traits, traits_of
 
+_WIDEST_COUPLING_GAP = 2
+"""From a correlation of −1 to one of 1. Only noise gives more."""
 _SETS_AT_ONCE = 32
 """Their halves' sums are multiplied with each other, though only a set's own two are needed."""
 
@@ -79,6 +82,9 @@ class CountTraits(Traits):
 
     def of_states(self) -> Iterator[tuple[State, list[Compared]]]:
         for state, genes, (sides, sums) in zip(self.subset.states, self._genes, self._sides(), strict=True):
+            if self._is_unmeasured(genes):
+                yield state, [self.untested(trait, "one level did not measure the genes.") for trait in self._traits]
+                continue
             variance = cell_variance(sides.sum(axis=1), self._depth, self.samples.sample)
             tests = self.design.test(level := self._level(self._bulk, genes, variance))
             found = [*self.shares(), Compared("level", UNITS["level"], tests, level)]
@@ -93,8 +99,8 @@ class CountTraits(Traits):
             return super().warnings
         genes = listing(self.counts.molecules.expression.labels[self._unmeasured])
         message = (
-            f"These genes are left out of the comparison by {self.design.variable!r}, since one level has no count of "
-            f"them, and probably did not measure them: {genes}."
+            f"One level of {self.design.variable!r} has no count of these genes, and probably did not measure them: "
+            f"{genes}. They are no part of what is compared."
         )
         return [*super().warnings, CepipWarning(message)]
 
@@ -144,17 +150,29 @@ class CountTraits(Traits):
 
     @cached_property
     def _left_out(self) -> Bools:
-        return self._bulk.unmeasured & (self.design.levels is not None)
+        return np.isin(np.arange(self._bulk.totals.size), self._unmeasured)
 
     @cached_property
     def _unmeasured(self) -> Ints:
-        """Those of the states' genes."""
-        genes = np.concatenate(self.counts.genes if self.counts.relation is None else [self.counts.relation.genes])
-        return np.intersect1d(genes, np.flatnonzero(self._left_out))
+        if self.design.levels is None:
+            return np.empty(0, int)
+        sets = self.counts.genes if self.counts.relation is None else [self.counts.relation.genes]
+        return np.concatenate([self._bulk.unmeasured(genes[genes != IN_OBS]) for genes in sets])
 
     @cached_property
     def _genes(self) -> list[Ints]:
         return [genes[~self._left_out[genes]] for genes in self.counts.genes]
+
+    def _is_unmeasured(self, genes_left: Ints) -> bool:
+        """Whether there is nothing left to compare, or nothing to split the cells by."""
+        fitted, relation = self.subset.fitted, self.counts.relation
+        if fitted and relation and fitted.axis == "x" and relation.genes[0] in self._unmeasured:
+            return True
+        return not genes_left.size
+
+    @property
+    def _traits(self) -> list[Trait]:
+        return traits_of(self.subset, has_coupling=not self.counts.why_no_coupling)
 
     @property
     def _sign(self) -> int:
@@ -206,7 +224,13 @@ class CountTraits(Traits):
             where = f" in {', '.join(flat)}" if flat else ""
             return self.untested("coupling", f"the genes do not vary beyond counting noise{where}.")
         measured = Measured(self._sign * value, noise)
-        return Compared("coupling", UNITS["coupling"], design.test(measured), measured)
+        tests = [
+            test._replace(effect=Effect(), status="the counts are too few to measure it.")
+            if design.levels and abs(test.effect.estimate) > _WIDEST_COUPLING_GAP
+            else test
+            for test in design.test(measured)
+        ]
+        return Compared("coupling", UNITS["coupling"], tests, measured)
 
 
 def _with_ambient(compared: Compared, level: list[Tested], clean: list[Tested]) -> Compared:

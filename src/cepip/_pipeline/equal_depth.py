@@ -83,17 +83,16 @@ def _covariate_effects(run: Run, y: Floats, chance: Floats) -> Floats | float:
 def locate_genes(molecules: Molecules, names: list[str], *, first_may_be_column: bool = False) -> Ints:
     """Return the positions of some genes among the counts."""
     genes = molecules.expression.locate(names, "counts_layer")
-    if columns := [name for name, at in zip(names, genes, strict=True) if at == IN_OBS][
-        int(first_may_be_column and genes[0] == IN_OBS) :
-    ]:
+    start = 1 if first_may_be_column else 0
+    if columns := [name for name, at in zip(names[start:], genes[start:], strict=True) if at == IN_OBS]:
         raise InputError(f"Only genes have counts, and {listing(columns)} is a column of `.obs`.")
     return genes
 
 
-def check_like_depths(fold: float, pval: float, what: str) -> None:
+def check_like_depths(fold: float, pval: float, what: str, why_no_counts: str | None = None) -> None:
     """Stop a test of values that follow depth, where nothing can make the depths equal and they differ."""
     if (fold := max(fold, 1 / fold)) > (_NOTABLE_FOLD if pval < 0.1 else _LARGE_FOLD):
         raise AnalysisError(
-            f"{what} differ {fold:.1f}-fold in depth, which alone would give a result, and there are no counts to make "
-            f"the depths equal. Put the counts in a layer, or pass {arg('adjust_depth', False)}."
+            f"{what} differ {fold:.1f}-fold in depth, which alone could give a result. Equal depths need the counts. "
+            f"{why_no_counts or 'Put them in a layer.'} To test anyway, pass {arg('adjust_depth', False)}."
         )

@@ -16,7 +16,9 @@ from .._read.population import are_codes, expand_covariates
 
 _MAX_LEVELS, _MAX_PAIRED_LEVELS = 50, 6
 _MAX_VALUES_IN_DONOR = 20
-_STRAY_IN_DONOR, _STRAY_IN_ALL = 0.2, 0.1
+_STRAY_IN_ALL, _STRAY_IN_DONOR = 0.1, 0.05
+_FEW_CELLS, _STRAY_IF_FEW = 10, 0.2
+"""In a small donor, chance alone can give a few cells a larger share."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ def are_stray(values: pd.Series, donors: Ints) -> Bools:
     if most.sum() < (1 - _STRAY_IN_ALL) * totals.sum():
         return np.zeros(codes.size, bool)
     is_some_donors = (2 * sizes > totals).any(axis=0)
-    return known & ((sizes < _STRAY_IN_DONOR * totals) & (sizes < most) & is_some_donors)[donors, codes]
+    is_few = sizes < np.where(sizes < _FEW_CELLS, _STRAY_IF_FEW, _STRAY_IN_DONOR) * totals
+    return known & (is_few & (sizes < most) & is_some_donors)[donors, codes]
 
 
 def check_of_samples(values: pd.Series, donors: Ints, name: str, argument: str) -> None:

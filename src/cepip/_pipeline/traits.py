@@ -50,6 +50,13 @@ class Subset:
     fitted: Fitted | None = None
 
 
+def traits_of(subset: Subset, *, has_coupling: bool) -> list[Trait]:
+    """Return the traits that a subset's states have."""
+    has_share = subset.fitted is not None and subset.fitted.run.get(Inflection) is not None
+    has = {"share": has_share, "level": True, "coupling": has_coupling}
+    return [trait for trait in UNITS if has[trait]]
+
+
 @dataclass(frozen=True)
 class Compared:
     """One trait of one state: its samples' values, and a test for each pair of levels."""
@@ -73,6 +80,7 @@ class Traits:
     log_depth: Floats | None
     """Of the subset's cells, if it is known."""
     adjust_depth: bool
+    why_no_counts: str | None
 
     def of_states(self) -> Iterator[tuple[State, list[Compared]]]:
         """Yield what can be measured of each state."""
@@ -123,7 +131,7 @@ class Traits:
         depths = self.design.test(self.means(self.log_depth))
         for test, fold, depth in zip(tests, self.depth_ratios, depths, strict=True):
             try:
-                check_like_depths(fold, depth.effect.pval, "the groups")
+                check_like_depths(fold, depth.effect.pval, "the groups", self.why_no_counts)
                 checked.append(test)
             except AnalysisError as error:
                 checked.append(test._replace(effect=Effect(), status=str(error)))

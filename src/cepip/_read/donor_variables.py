@@ -12,6 +12,7 @@ import pandas as pd
 from .._core.arrays import Floats, Ints
 from .._core.errors import InputError, arg, listing
 from .frames import as_floats, identities, is_numeric, levels_of, texts
+from .levels import control_among
 
 DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 Level: TypeAlias = str | bool | float
@@ -85,11 +86,11 @@ def references_of(variables: Mapping[str, pd.Series], reference: Reference) -> d
 
 
 def code_outcome(values: pd.Series, name: str, reference: str | None = None) -> tuple[Floats, str]:
-    """Return an outcome as numbers, and how any levels were coded. The reference, or else the first, is 0."""
+    """Return an outcome as numbers, and how any levels were coded. The reference, a control or the first is 0."""
     if is_numeric(values) and reference is None:
         return as_floats(values), ""
     codes, levels = levels_of(values)
-    if getattr(values.dtype, "ordered", False):
+    if is_ordered := getattr(values.dtype, "ordered", False):
         codes, levels = values.cat.codes.to_numpy(), values.cat.categories
     elif len(levels) > 2:
         raise InputError(
@@ -102,6 +103,8 @@ def code_outcome(values: pd.Series, name: str, reference: str | None = None) -> 
             f"{arg('reference')}: {reference!r} is in the middle of the ordered levels of {name!r}. "
             f"Use {names[0]!r} or {names[-1]!r}."
         )
+    if reference is None and not is_ordered and (control := control_among(names)) is not None:
+        reference = names[control]
     if reference in names[1:]:
         numbers, levels = len(levels) - 1 - numbers, levels[::-1]
     return numbers, ", ".join(f"{level} = {code}" for code, level in enumerate(levels))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
+from ..arrays import Floats, Ints
 from ..size_factors import MAX_GENES, MIN_GENES, are_typical
 from .traits import Measured
 
@@ -36,11 +36,21 @@ class Bulk:
         return self._by_group[0].sum(axis=0)
 
     @cached_property
-    def unmeasured(self) -> Bools:
-        """The genes without a count in some group, where the other groups would have it expect very many."""
-        counts, depth = self._by_group
-        expected = np.outer(depth / np.maximum(depth.sum() - depth, 1e-9), self.totals)
-        return np.any((counts == 0) & (expected >= _EXPECTED_IF_MEASURED), axis=0)
+    def _depth_ratios(self) -> Floats:
+        """Each group's depth over that of all the others."""
+        depth = self._by_group[1]
+        return depth / np.maximum(depth.sum() - depth, 1e-9)
+
+    def unmeasured(self, genes: Ints) -> Ints:
+        """Return the genes of a set that have no count in a group where they should have very many.
+
+        An induced gene can be truly absent too. So it is expected to fall as far as any other of its set has.
+        """
+        own = self._by_group[0][:, genes]
+        others = self.totals[genes] - own
+        at_most = np.where(own > 0, (own + 2 * np.sqrt(np.abs(own)) + 1) / np.maximum(others, 1e-9), np.inf)
+        ratios = np.where((own > 0).any(axis=1), np.minimum(at_most.min(axis=1), self._depth_ratios), 0)
+        return genes[np.any((own == 0) & (ratios[:, None] * others >= _EXPECTED_IF_MEASURED), axis=0)]
 
     @cached_property
     def size_factors(self) -> Floats:
@@ -87,7 +97,9 @@ class Bulk:
             return None
         profile = others / others.sum()
         folds = profile * self.totals.sum() / (self.totals + 2 * np.sqrt(self.totals) + 5)  # at the least
-        markers = (folds >= _LEAST_MARKER_FOLD) & (folds >= np.sort(folds)[-_N_MARKERS:][0]) & ~self.unmeasured
+        markers = (folds >= _LEAST_MARKER_FOLD) & (folds >= np.sort(folds)[-_N_MARKERS:][0])
+        expected = np.outer(self._depth_ratios, self.totals)
+        markers &= np.all((self._by_group[0] > 0) | (expected < _EXPECTED_IF_MEASURED), axis=0)
         if not markers.any():
             return None
         sums = np.maximum(self.counts.sum(axis=1), 1e-9)

@@ -45,6 +45,12 @@ class Design:
         """The codes of the levels. A number has one condition."""
         return np.zeros_like(self.donors) if self.levels is None else self.values.astype(np.int64)
 
+    @property
+    def pair_names(self) -> list[tuple[str, str]]:
+        """The names of `pairs`, which are empty for a number."""
+        levels = self.levels or ["", ""]
+        return [(levels[code], levels[reference]) for code, reference in self.pairs]
+
     @cached_property
     def groups(self) -> Ints:
         """The codes of the levels, or of a number's lower and upper half."""
@@ -108,7 +114,8 @@ class Design:
             return f"{self.variable} differs in only {counted(second.size, 'donor')}. A test needs {MIN_DONORS}."
         for level, donors in ((self.levels[reference], first), (self.levels[code], second)):
             if donors.size < MIN_DONORS:
-                return f"{level!r} has {counted(donors.size, 'donor')}. A test needs {MIN_DONORS} in each group."
+                has = "has" if known.all() else "has a value in"
+                return f"{level!r} {has} {counted(donors.size, 'donor')}. A test needs {MIN_DONORS} in each group."
         return ""
 
     def _count(self, known: Bools, code: int, reference: int) -> tuple[int, int]:

@@ -24,9 +24,9 @@ from ..count_traits import CountTraits, SubsetCounts
 from ..inherited import CountsLayer, inherited_log_depth, inherited_molecules
 from ..samples import Samples, are_stray, check_of_samples, sort_into_samples
 from ..step import Figure, Run, Step, unstored
-from ..traits import Compared, Fitted, State, Subset, Traits
+from ..traits import Compared, Fitted, State, Subset, Traits, traits_of
 from .fit import MIN_CELLS, Fit, FitStep
-from .inflection import Inflection, InflectionStep
+from .inflection import InflectionStep
 
 if TYPE_CHECKING:
     from ..analysis import Analysis
@@ -113,22 +113,25 @@ class CompareStep(Step):
             return {}
         columns, warnings = self._read_columns(list(subsets.values()), values)
         references = references_of({name: columns[name] for name in self.variables}, self.reference)
-        levels = [subset.cells for subset in subsets.values()]
+        subset_cells = [subset.cells for subset in subsets.values()]
         molecules, no_counts = self._unless_it_cannot_be(
-            lambda: inherited_molecules(stored, levels, self.counts_layer, self.depth_key, self.check_values)
+            lambda: inherited_molecules(stored, subset_cells, self.counts_layer, self.depth_key, self.check_values)
         )
-        cells = np.sort(np.concatenate(levels))
+        cells = np.sort(np.concatenate(subset_cells))
         log_depth = np.log(molecules.depth) if molecules else inherited_log_depth(stored, cells, self.depth_key)
+        if log_depth is None and self.adjust_depth:
+            message = "The cells' depth is unknown, so a difference may be one of depth. Name their total counts as "
+            warnings += (CepipWarning(f"{message}{arg('depth_key')}, or pass {arg('adjust_depth', False)}."),)
         results, start = {}, 0
         for name, subset in subsets.items():
-            own = {name: column.iloc[start : start + subset.cells.size] for name, column in columns.items()}
+            own = {variable: column.iloc[start : start + subset.cells.size] for variable, column in columns.items()}
             start, counts, no_coupling = start + subset.cells.size, None, no_counts
             if molecules is not None:
                 counts, no_coupling = self._unless_it_cannot_be(partial(SubsetCounts.open, molecules, subset))
             if counts is not None:
                 no_coupling = counts.why_no_coupling
             depth = None if log_depth is None else log_depth[subset.cells]
-            result = self._compare_subset(subset, own, references, depth, counts)
+            result = self._compare_subset(subset, own, references, depth, counts, None if counts else no_coupling)
             results[name] = replace(result, compare_no_coupling=no_coupling, warnings=warnings + result.warnings)
         return results
 
@@ -167,8 +170,8 @@ class CompareStep(Step):
                 column = values.by_cell(name, argument, cells, donors)
                 check_of_samples(column, donors, name, argument)
                 if (is_stray := are_stray(column, donors)).any():
-                    said = f"{counted(is_stray.sum(), 'stray cell')} with another {name!r} than the rest of their donor"
-                    warnings.append(CepipWarning(f"{said} are left out."))
+                    said = f"In {counted(is_stray.sum(), 'stray cell')}, {name!r} differs from the rest of the donor"
+                    warnings.append(CepipWarning(f"{said}. It is taken as missing there."))
                 columns[name] = as_missing(column, is_stray | is_no_donor)
         return columns, tuple(dict.fromkeys(warnings))
 
@@ -179,6 +182,7 @@ class CompareStep(Step):
         references: Mapping[str, str],
         log_depth: Floats | None,
         counts: SubsetCounts | None,
+        why_no_counts: str | None,
     ) -> Comparisons:
         rows, points, curves, warnings = list[Table](), list[Table](), list[Table](), list[Warning]()
         for name in self.variables:
@@ -188,13 +192,13 @@ class CompareStep(Step):
             except AnalysisError as error:
                 rows += _untested_rows(subset, name, counts, str(error))
                 continue
-            traits = Traits(subset, samples, log_depth, self.adjust_depth)
+            traits = Traits(subset, samples, log_depth, self.adjust_depth, why_no_counts)
             if counts is not None and log_depth is not None:
-                traits = CountTraits(subset, samples, log_depth, self.adjust_depth, counts)
+                traits = CountTraits(subset, samples, log_depth, self.adjust_depth, None, counts)
             for state, found in traits.of_states():
                 for compared in found:
                     head = _head(state, name, compared.trait)
-                    rows += [head | row for row in _rows(compared, samples, traits.depth_ratios)]
+                    rows += [head | row for row in _rows(compared, samples.design.pair_names, traits.depth_ratios)]
                     if compared.measured is not None:
                         points.append({**head, **_describe_samples(samples), "value": compared.measured.value})
             curves += _curves(subset.fitted.run, samples) if subset.fitted else []
@@ -213,45 +217,31 @@ def _head(state: State, variable: str, trait: str) -> dict[str, Any]:
     return ({} if state.program is None else {"program": state.program}) | {"variable": variable, "trait": trait}
 
 
-def _rows(compared: Compared, samples: Samples, depth_ratios: list[float]) -> Iterator[dict[str, Any]]:
-    levels = samples.design.levels or ["", ""]
-    for at, (code, reference) in enumerate(samples.design.pairs):
-        yield _row(compared, at) | {
-            "level": levels[code],
-            "reference": levels[reference],
+def _rows(compared: Compared, pairs: list[tuple[str, str]], depth_ratios: list[float]) -> Iterator[dict[str, Any]]:
+    for at, ((level, reference), test) in enumerate(zip(pairs, compared.tests, strict=True)):
+        plain = (compared.unadjusted or compared.tests)[at].effect
+        yield {
+            "level": level,
+            "reference": reference,
+            "unit": compared.unit,
+            **test.effect._asdict(),
+            "n_donors": test.n_donors,
+            "n_paired": test.n_paired,
+            "could_be_ambient": compared.could_be_ambient is not None and compared.could_be_ambient[at],
             "depth_ratio": depth_ratios[at],
+            "depth_adjusted": compared.is_at_equal_depth,
+            "estimate_unadjusted": plain.estimate,
+            "pval_unadjusted": plain.pval,
+            "status": test.status,
         }
 
 
-def _row(compared: Compared, at: int) -> dict[str, Any]:
-    test, plain = compared.tests[at], (compared.unadjusted or compared.tests)[at].effect
-    return {
-        "level": "",
-        "reference": "",
-        "unit": compared.unit,
-        **test.effect._asdict(),
-        "n_donors": test.n_donors,
-        "n_paired": test.n_paired,
-        "could_be_ambient": compared.could_be_ambient is not None and compared.could_be_ambient[at],
-        "depth_ratio": np.nan,
-        "depth_adjusted": compared.is_at_equal_depth,
-        "estimate_unadjusted": plain.estimate,
-        "pval_unadjusted": plain.pval,
-        "status": test.status,
-    }
-
-
 def _untested_rows(subset: Subset, variable: str, counts: SubsetCounts | None, why: str) -> Iterator[Table]:
-    units = UNITS.copy()
-    if counts is None:
-        units["level"] = MEAN
-    if subset.fitted is None or subset.fitted.run.get(Inflection) is None:
-        del units["share"]
-    if counts is None or counts.why_no_coupling:
-        del units["coupling"]
     for state in subset.states:
-        for trait, unit in units.items():
-            yield _head(state, variable, trait) | _row(Compared(trait, unit, [Tested(Effect(), 0, 0, why)]), 0)
+        for trait in traits_of(subset, has_coupling=counts is not None and not counts.why_no_coupling):
+            unit = MEAN if trait == "level" and counts is None else UNITS[trait]
+            [row] = _rows(Compared(trait, unit, [Tested(Effect(), 0, 0, why)]), [("", "")], [np.nan])
+            yield _head(state, variable, trait) | row
 
 
 def _describe_samples(samples: Samples) -> Table:

@@ -95,8 +95,9 @@ def _difference(part: Part, row: Row) -> str:
     where = f"in {row['level']} than in {row['reference']}" if row["level"] else f"for each unit of {row['variable']}"
     notes = []
     if row["unit"] == UNITS["level"] and row["level"]:
+        fold = 2 ** abs(row["estimate"])
         notes.append(f"log2 fold change {number(row['estimate'], '+.2f')}")
-        size, unit = f"{2 ** abs(row['estimate']):.2f}-fold", ""
+        size, unit = f"{fold:.{2 if fold < 2 else 1 if fold < 10 else 0}f}-fold", ""
     elif row["unit"] == UNITS["level"]:
         unit = "log2 units"
     if pd.notna(row["pval"]):
