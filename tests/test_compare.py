@@ -176,10 +176,10 @@ def test_pairing_removes_the_donors_differences():
     y = x + rng.normal(0, 3, 12)[donor] + 0.8 * treated + rng.normal(size=donor.size)
     adata = from_columns(x=x, y=y, donor=donor, treated=treated, dose=2.0 * treated)
     tl.fit(adata, "x", "y", donor_key="donor")
-    row = compared(adata, "treated").loc["level"]
+    row = compared(adata, "treated", adjust_depth=False).loc["level"]
     assert 0.4 < row["ci_low"] < 0.8 < row["ci_high"] < 1.2
     assert row[["level", "n_donors", "n_paired", "depth_adjusted"]].tolist() == ["True", 12, 10, False]
-    slope = compared(adata, "dose").loc["level"]
+    slope = compared(adata, "dose", adjust_depth=False).loc["level"]
     assert (2 * slope["estimate"], slope["pval"], slope["n_paired"]) == pytest.approx(
         (row["estimate"], row["pval"], 10)
     )

@@ -9,7 +9,7 @@ from scipy import sparse, stats
 
 import cepip
 from cepip import get, pl, tl
-from cepip._core.compare.bulk import Bulk
+from cepip._core.compare.bulk import Bulk, capped_weights
 from cepip._core.compare.thinning import keep_chances, thinned_relation
 
 from support import DATA, assert_same_table, quietly
@@ -91,10 +91,19 @@ def test_one_poor_sample_does_not_set_the_depth_and_a_small_group_does():
     assert_allclose(keep_chances(depth, groups), np.r_[1, 1, 1, [0.1] * 37])
 
 
+@pytest.mark.parametrize("n_genes", [1, 2, 5, 6, 20])
+def test_no_gene_takes_over_a_level(n_genes):
+    for totals in np.random.default_rng(0).lognormal(5, 2, (20, n_genes)):
+        slow = np.ones(n_genes)
+        for _ in range(1000):
+            slow = np.minimum(1, max(0.25, 1.5 / n_genes) * (slow @ totals) / totals)
+        assert_allclose(capped_weights(totals), slow)
+
+
 def test_a_level_of_many_counts_is_the_log_of_their_weighted_share():
     rng, conditions = np.random.default_rng(0), np.arange(8) % 2
     counts, depth = rng.poisson(rng.lognormal(9, 1, (8, 5))).astype(float), rng.uniform(1e6, 3e6, 8)
-    weights = counts.sum(axis=0) ** -0.5
+    weights = capped_weights(counts.sum(axis=0))
     found = Bulk(counts, depth, conditions).level(np.arange(5), conditions, np.zeros(8)).value
     assert_allclose(found, np.log2(1e4 * counts @ weights / weights.sum() / depth), atol=1e-3)
 

@@ -13,6 +13,7 @@ _EXPECTED_IF_MEASURED = _WELL_MEASURED = 100
 """A gene's counts in a group."""
 _SOFTENING = 3
 """In counts. Well above it a sample's level is its log, and below it, a straight line that a zero does not bias."""
+_LARGEST_PART = 0.25
 _N_MARKERS, _LEAST_MARKER_FOLD = 30, 3
 
 
@@ -74,21 +75,20 @@ class Bulk:
     def level(self, genes: Ints, conditions: Ints, cell_variance: Floats) -> Measured:
         """Return log2 of some genes' weighted mean in each sample, per 10,000 of its depth.
 
-        A gene weighs 1/√mean, so that none takes over. `cell_variance` is what drawing a sample's cells adds to the
-        relative variance, beyond counting noise.
+        `cell_variance` is what drawing a sample's cells adds to the relative variance, beyond counting noise.
         """
         genes = genes[self.totals[genes] > 0]
         if not genes.size:
             return Measured(np.zeros(self.depth.size), cell_variance)
-        weights, sizes = self.totals[genes] ** -0.5, self.depth * self.size_factors
-        # In this unit, the weighted sum has the variance of a count.
-        found = np.maximum(self.counts[:, genes] @ weights, 0) * (weights @ self.totals[genes]) / genes.size
+        totals, sizes = self.totals[genes], self.depth * self.size_factors
+        weights = capped_weights(totals)
+        weights *= weights @ totals / (weights**2 @ totals)  # the weighted sum then has the variance of a count
+        found = np.maximum(self.counts[:, genes] @ weights, 0)
         pooled = np.maximum(np.bincount(conditions, found), 0.5) / np.bincount(conditions, sizes)
         expected = pooled[conditions] * sizes
         softened = expected + _SOFTENING
         change = softened / expected * np.log((found + _SOFTENING) / softened) + 1 / (2 * softened)
-        scale = 1e4 * genes.size / (weights @ self.totals[genes]) / weights.sum()
-        value = np.log(pooled[conditions] * scale) + change
+        value = np.log(1e4 * pooled[conditions] / weights.sum()) + change
         return Measured(value / np.log(2), (1 / expected + cell_variance) / np.log(2) ** 2)
 
     def without_soup(self, others: Floats) -> "Bulk | None":
@@ -107,3 +107,14 @@ class Bulk:
         # Only differences between samples count. The markers' least level may well be the cells' own.
         shares -= np.min(np.bincount(self.groups, shares * sums) / np.bincount(self.groups, sums))
         return replace(self, counts=self.counts - np.outer(shares * sums, profile), depth=self.depth * (1 - shares))
+
+
+def capped_weights(totals: Floats) -> Floats:
+    """Weigh down the largest genes of a set, until none is over a quarter of its sum, or 1.5 even parts of a small set.
+
+    Weighing up the scarce genes instead costs power, since they vary more between donors.
+    """
+    part, n_capped = max(_LARGEST_PART, 1.5 / totals.size), np.arange(totals.size)
+    uncapped_sums, room = np.cumsum(np.sort(totals))[::-1], 1 - n_capped * part
+    ceiling = np.min(part * uncapped_sums[room > 0] / room[room > 0])
+    return np.minimum(ceiling / totals, 1)
