@@ -139,6 +139,13 @@ def test_a_falling_relation_is_compared_negated():
     assert (rows["estimate"]["share"] > 15, rows["depth_adjusted"]["share"]) == (True, True)
 
 
+def test_a_falling_relations_coupling_is_negated():
+    with quietly():  # one of the two has no inflection point
+        rising, falling = (compared(fitted(cohort(tie=0.3), direction=way)) for way in ("positive", "negative"))
+    assert abs(rising["estimate"]["coupling"]) > 0.1
+    assert_allclose(falling["estimate"][["level", "coupling"]], -rising["estimate"][["level", "coupling"]])
+
+
 def test_abundant_genes_do_not_move_the_others():
     rows = compared(fitted(cohort(crowding=3)))
     assert abs(rows["estimate"]["level"]) < 0.08

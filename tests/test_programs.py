@@ -20,8 +20,11 @@ from support import assert_same_table, needs_shared, quietly, read_real, refused
 FIRST, SECOND, THIRD = ([f"g{i}" for i in range(start, start + 12)] for start in (0, 12, 24))
 
 
-def cohort(log_activities=None, members=(FIRST, SECOND), seed=0, n_cells=2000, n_genes=150):
-    """Genes whose means differ between donors, at very unequal depths, and that follow the given activities."""
+def cohort(log_activities=None, members=(FIRST, SECOND), seed=0, n_cells=2000, n_genes=150, between=0.0):
+    """Genes whose means differ between donors, at very unequal depths, and that follow the given activities.
+
+    `between` is how far the donors differ in the genes of `THIRD` all together.
+    """
     rng = np.random.default_rng(seed)
     donor, depth = rng.integers(12, size=n_cells), np.round(rng.lognormal(7, 0.6, n_cells))
     var = pd.DataFrame(index=[f"g{i}" for i in range(n_genes)])
@@ -29,6 +32,7 @@ def cohort(log_activities=None, members=(FIRST, SECOND), seed=0, n_cells=2000, n
     logs = rng.normal(size=(n_cells, len(members))) if log_activities is None else log_activities(rng, n_cells)
     for genes, values in zip(members, logs.T, strict=True):
         means[:, var.index.isin(genes)] *= np.exp(0.7 * values)[:, None]
+    means[:, var.index.isin(THIRD)] *= np.exp(np.linspace(-between, between, 12))[donor, None]
     obs = pd.DataFrame({"donor": pd.Categorical(donor), "total_counts": depth, "truth": logs[:, 0] if members else 0})
     values = sparse.csr_matrix(np.log1p(rng.poisson(means) / depth[:, None] * 1e4))
     return ad.AnnData(values, obs.rename(index=str), var)
@@ -54,7 +58,8 @@ def test_the_network_is_the_screens_statistic(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_donors_and_depth_make_no_program(seed):
-    adata = cohort(members=(), seed=seed, n_cells=[200, 4000][seed % 2])
+    adata = cohort(members=(), seed=seed, n_cells=[200, 4000][seed % 2], between=1.5)
+    assert any(genes >= set(THIRD[:6]) for genes in found(adata, donor_key=None))
     assert found(adata) == set()
     assert cepip.get.summary(adata, key="cepip_programs")[["status", "n_programs"]].iloc[0].tolist() == ["ok", 0]
     assert cepip.get.programs(adata, as_net=True).empty
@@ -84,6 +89,14 @@ def test_a_program_of_one_donor_does_not_hold_in_the_others():
     assert cepip.get.program_summary(adata)["pval_heldout"][0] > 0.05
 
 
+def test_a_program_of_one_half_of_the_donors_does_not_hold_in_the_other():
+    adata, everywhere = cohort(members=()), cohort(members=[FIRST])
+    adata.X, half = adata.X.toarray(), halves(adata.obs["donor"].to_numpy(int))[0]
+    adata.X[half] = everywhere.X[half].toarray()
+    assert found(adata) == {frozenset(FIRST)}
+    assert cepip.get.program_summary(adata)["pval_heldout"][0] > 0.01
+
+
 def test_the_order_of_genes_and_the_threads_change_nothing():
     adata = cohort()
     shuffled = adata[:, np.random.default_rng(0).permutation(adata.n_vars)].copy()
@@ -103,8 +116,9 @@ def test_scores_and_tables(tmp_path):
     for hub, rows in genes.groupby("program"):
         expected = np.average(adata[:, rows["gene"]].X.toarray(), axis=1, weights=rows["weight"])
         assert_allclose(adata.obsm["cepip_programs"][hub.replace("/", "_")], expected, rtol=1e-5)
-        means = cepip.get.table(adata, "donor_scores", key="cepip_programs").query("program == @hub")["mean"]
-        assert_allclose(means, pd.Series(expected).groupby(adata.obs["donor"].to_numpy()).mean(), rtol=1e-5)
+        by_donor = pd.Series(expected).groupby(adata.obs["donor"].to_numpy()).agg(["mean", "sem", "size"])
+        stored = cepip.get.table(adata, "donor_scores").query("program == @hub")
+        assert_allclose(stored[["mean", "se", "n_cells"]], by_donor, rtol=1e-5)
         assert (table.loc[hub, "follows"] == "truth") == ("g/0" in set(rows["gene"]))
         assert cepip.get.partners(adata, hub, key="cepip_programs") == [gene for gene in rows["gene"] if gene != hub]
 
