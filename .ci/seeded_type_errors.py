@@ -3,13 +3,13 @@
 from anndata import AnnData
 
 import cepip
-from cepip._core.parallel import thread_count
 from cepip._pipeline.analysis import Analysis
 from cepip._pipeline.relation import Relation
 from cepip._pipeline.step import Run
 from cepip._pipeline.steps.cmrf import CmrfStep
 from cepip._pipeline.steps.skcs import Core
 from cepip._read.population import read_population
+from cepip._runtime.parallel import thread_count
 
 
 def mistakes(adata: AnnData, analysis: Analysis, relation: Relation, run: Run, folds: str) -> object:

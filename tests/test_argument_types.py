@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import cepip
-from cepip._core.arguments import conform
 from cepip._read.expression import Exclude
 from cepip._read.population import Mask
+from cepip._runtime.arguments import conform
 
 from support import PARTNERS, assert_same_analysis, quietly, refused
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from cepip._core.cscore import CscoreSettings, cscore, design, diff_cscore, memory_needed, pairs, products, regressions
 from cepip._core.cscore.pvalues import adjust_pairs
-from cepip._core.errors import AnalysisError, InputError
+from cepip._runtime.errors import AnalysisError, InputError
 
 from slow_cscore import Blocks, slow_cscore, slow_pairs
 from support import CSCORE_CASES, read_cscore_case

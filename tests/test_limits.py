@@ -18,14 +18,14 @@ import pytest
 
 import cepip
 from cepip import tl
-from cepip._core import jit, memory, parallel
 from cepip._core.cscore import memory_needed
-from cepip._core.errors import InputError
 from cepip._core.gate import crossval, search
-from cepip._core.limits import LIMITS
 from cepip._core.rsample import sample
 from cepip._core.trust import bend, choosing, controls
 from cepip._pipeline.steps import stability
+from cepip._runtime import jit, memory, parallel
+from cepip._runtime.errors import InputError
+from cepip._runtime.limits import LIMITS
 
 from support import assert_same_table, quietly, refused
 
@@ -166,7 +166,7 @@ def test_the_guard_reads_the_limit_of_the_job(tmp_path, monkeypatch, own, root, 
 def test_the_guard_reads_ulimit():
     script = """
 import resource, psutil
-from cepip._core.memory import free_bytes
+from cepip._runtime.memory import free_bytes
 limit = psutil.Process().memory_info().vms + 10**8
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 assert 0.9e8 < free_bytes() <= 1e8

@@ -22,6 +22,7 @@ PUBLIC = [
 
 # Each part may import only the parts before it, and none of the libraries listed with it.
 LAYERS = {
+    "_runtime": {"anndata", "pandas", "matplotlib", "seaborn", "scanpy"},
     "_core": {"anndata", "pandas", "matplotlib", "seaborn", "scanpy"},
     "_docs": set(),
     "_read": {"matplotlib", "seaborn", "scanpy"},

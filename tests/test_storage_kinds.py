@@ -11,9 +11,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import cepip
-from cepip._core import memory
 from cepip._core.blocks import matrix
 from cepip._core.blocks.cutting import cut_block
+from cepip._runtime import memory
 
 from support import assert_same_table, quietly, refused, reloaded
 

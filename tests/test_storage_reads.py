@@ -13,11 +13,11 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import cepip
-from cepip._core import spool
 from cepip._core.blocks import matrix
 from cepip._core.blocks.dealt import Dealer, Dealt
 from cepip._pipeline import programs
 from cepip._read import slabs
+from cepip._runtime import spool
 
 from support import PARTNERS, assert_same_analysis, assert_same_table, quietly, reloaded
 

@@ -5,9 +5,9 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cepip
-from cepip._core import blas
-from cepip._core.parallel import thread_map
 from cepip._pipeline import counts
+from cepip._runtime import blas
+from cepip._runtime.parallel import thread_map
 
 
 def blas_threads(_=None):

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._core.errors import CepipWarning, ConvergenceWarning, InputError, NoInflectionWarning
+from ._runtime.errors import CepipWarning, ConvergenceWarning, InputError, NoInflectionWarning
 
 if TYPE_CHECKING:
     from . import datasets, get, pl, tl

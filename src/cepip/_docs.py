@@ -124,8 +124,8 @@ def documented(sections: Mapping[str, str] | None = None, /, **own: str) -> Call
 
     The function then refuses any argument that does not fit its annotation, and runs with one BLAS thread.
     """
-    from ._core.arguments import checked  # imports NumPy, which `cepip --help` does not need
-    from ._core.blas import with_serial_blas
+    from ._runtime.arguments import checked  # imports NumPy, which `cepip --help` does not need
+    from ._runtime.blas import with_serial_blas
 
     def decorate(func: F) -> F:
         if func.__doc__:  # python -OO strips docstrings

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
-from .._core.errors import CepipWarning, InputError
+from .._runtime.errors import CepipWarning, InputError
 from .messages import Flags, one_line
 from .parser import build_parser
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _logging_to_stderr(quiet=options.quiet), Flags().in_use():
             # Slow to import, and `--help` does not need them.
-            from .._core.parallel import no_progress
+            from .._runtime.parallel import no_progress
 
             with no_progress() if options.quiet else nullcontext():
                 return import_module(f".{options.command}", __name__).main(options)

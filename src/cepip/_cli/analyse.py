@@ -9,7 +9,6 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import get, tl
-from .._core.errors import OK, AnalysisError, InputError
 from .._core.partners.screen import ScreenSettings
 from .._pipeline.messages import logger
 from .._pipeline.programs import ProgramSettings
@@ -19,6 +18,7 @@ from .._pipeline.steps.fit import FitStep
 from .._pipeline.steps.inflection import InflectionStep
 from .._pipeline.steps.skcs import SkcsStep
 from .._report.folder import Names
+from .._runtime.errors import OK, AnalysisError, InputError
 from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored
 from .messages import about

@@ -6,8 +6,8 @@ from pathlib import Path
 import anndata
 import h5py
 
-from .._core.errors import InputError
 from .._read.frames import in_memory
+from .._runtime.errors import InputError
 
 
 def read_file(path: Path, *, backed: bool) -> anndata.AnnData:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from .._core.errors import Spelling
+from .._runtime.errors import Spelling
 from .parser import FLAGS
 
 _ON_BY_DEFAULT = {"adjust_depth", "check_values", "cmrf", "skcs"}

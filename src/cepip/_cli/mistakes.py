@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from .._core.deg import DegSettings
-from .._core.errors import InputError, arg, check_number
-from .._core.parallel import thread_count
 from .._pipeline.start import later_steps
 from .._pipeline.steps.associate import AssociateStep
 from .._pipeline.steps.fit import FitStep
 from .._read.expression import Expression
 from .._read.frames import as_floats, column, is_numeric
+from .._runtime.errors import InputError, arg, check_number
+from .._runtime.parallel import thread_count
 from .messages import Flags
 from .output import ANNOTATED
 from .parser import ASSOCIATION_FLAGS, COMPARISON_FLAGS, DEG_FLAGS, FLAGS, METHOD_OPTIONS, PROGRAM_OPTIONS

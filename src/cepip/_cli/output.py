@@ -9,12 +9,12 @@ from typing import Self
 import matplotlib
 from anndata import AnnData
 
-from .._core.errors import InputError
 from .._pipeline.messages import logger
 from .._report.folder import REPORT, check_folder, last_save
 from .._report.notes import Notes
 from .._report.outline import Outline
 from .._report.saving import save_with
+from .._runtime.errors import InputError
 from .annotated import write_file
 from .messages import one_line
 

@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 from anndata import AnnData
 
 from .. import tl
-from .._core.errors import AnalysisError, InputError, MissingError, listing
 from .._read.frames import did_you_mean, identities
 from .._read.reference import open_reference
 from .._report.census import Census
+from .._runtime.errors import AnalysisError, InputError, MissingError, listing
 from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored, open_result, result_keys
 from .messages import about

@@ -5,12 +5,12 @@ from argparse import Namespace
 import pandas as pd
 from anndata import AnnData
 
-from .._core.errors import InputError
 from .._pipeline.inherited import CountsLayer
 from .._pipeline.messages import logger
 from .._read.counts import add_normalised_layer, counts_unless_named, named_counts
 from .._read.donor_table import read_donor_table
 from .._read.expression import NORMALISED_LAYER, Expression
+from .._runtime.errors import InputError
 from .._store.stored import result_keys
 from .analyse import analyse_gene, analyse_programs, excluded
 from .comparison import Comparison

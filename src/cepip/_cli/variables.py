@@ -6,12 +6,12 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Ints
-from .._core.errors import InputError, MissingError, arg, listing
 from .._pipeline.samples import check_of_samples
 from .._read.donor_variables import check_not_mistyped, code_outcome, match_donors
 from .._read.frames import column, did_you_mean
 from .._read.levels import without_placeholders
 from .._read.population import read_labels
+from .._runtime.errors import InputError, MissingError, arg, listing
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Bools
-from .._core.errors import InputError, listing
 from .._read.frames import as_mask, column, did_you_mean, in_memory, levels_of, texts
+from .._runtime.errors import InputError, listing
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OPERATOR = r"!=|==|<=|>=|[=<>]"

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._runtime.errors import AnalysisError, arg
 from .arrays import Floats
 from .covariates import Covariates, Term
-from .errors import AnalysisError, arg
 
 
 class Association(NamedTuple):

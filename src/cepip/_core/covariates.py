@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .._runtime.errors import AnalysisError, arg, listing
 from .arrays import Array, Floats, Ints
-from .errors import AnalysisError, arg, listing
 
 
 class Term(NamedTuple):

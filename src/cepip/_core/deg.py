@@ -7,13 +7,13 @@ from typing import Literal
 
 import numpy as np
 
+from .._runtime.errors import OK, AnalysisError, InputError, Status, arg, check_choice, check_number
+from .._runtime.parallel import thread_map
 from .arrays import Array, Bools, Floats, Ints
 from .blocks.columns import Columns, map_columns
 from .blocks.matrix import Matrix, runs_of
-from .errors import OK, AnalysisError, InputError, Status, arg, check_choice, check_number
 from .labels import GROUPS
 from .moderated import Weights, moderated_t
-from .parallel import thread_map
 from .ranks.columns import rank_sums
 from .ranks.order import adjust_fdr, normal_p, normal_z, rank_sum_variance, signed_ranks
 from .size_factors import MIN_GENES, best_measured, size_factors

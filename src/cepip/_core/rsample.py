@@ -5,8 +5,8 @@ The Mersenne Twister is written out because the gate needs thousands of fresh st
 
 import numpy as np
 
+from .._runtime.jit import kernel
 from .arrays import Array, Ints
-from .jit import kernel
 
 _WORDS = 624
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .errors import InputError
+from .._runtime.errors import InputError
 
 Rng = int | np.random.Generator | None
 

@@ -18,7 +18,7 @@ from matplotlib.text import Annotation
 from matplotlib.ticker import AutoLocator
 from matplotlib.transforms import ScaledTranslation
 
-from .._core.errors import AnalysisError, InputError, check_choice
+from .._runtime.errors import AnalysisError, InputError, check_choice
 from .layout import BAR, Margins, arrange, axis_depth, right_depth, room, side
 from .legends import Entries
 from .style import em, muted, small

@@ -6,8 +6,8 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.text import Annotation
 
 from .._core.arrays import Bools, Floats
-from .._core.errors import counted
 from .._read.frames import as_floats, column, is_numeric, levels_of, texts
+from .._runtime.errors import counted
 from .canvas import colorbar
 from .palette import CORE, IN_BASE_BAND, IN_WIDENING, Kind, column_kinds
 from .spots import Spots

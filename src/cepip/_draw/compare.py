@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._core.errors import AnalysisError, InputError, check_choice
+from .._runtime.errors import AnalysisError, InputError, check_choice
 from .._store.schema import UNITS
 from . import layers
 from .canvas import describe

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import OK, AnalysisError, MissingError, listing
+from .._runtime.errors import OK, AnalysisError, MissingError, listing
 from .._store.matrices import gene_matrix, pair_table
 from .callouts import label_points
 from .canvas import colorbar, describe

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._core.arrays import Bools
-from .._core.errors import counted
 from .._core.labels import MODULE_GROUPS
 from .._core.trust.verdict import percent
+from .._runtime.errors import counted
 from . import layers
 from .canvas import describe
 from .cells import Cells

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import stdtrit
 
-from .._core.errors import AnalysisError, counted
 from .._core.trust.verdict import percent
+from .._runtime.errors import AnalysisError, counted
 from . import layers
 from .canvas import describe
 from .layout import name_levels, rows_shape, rows_that_fit

@@ -11,9 +11,9 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from .._core.arrays import Bools, Floats, Ints
-from .._core.errors import AnalysisError
 from .._core.gate.crossval import strata_edges
 from .._core.labels import ANCHOR, RECOVERED
+from .._runtime.errors import AnalysisError
 from . import layers
 from .canvas import Panel, colorbar, describe
 from .cells import Cells

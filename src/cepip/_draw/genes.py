@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._core.errors import OK, AnalysisError, MissingError, counted
 from .._core.partners.rules import chance_z
 from .._read.frames import did_you_mean
+from .._runtime.errors import OK, AnalysisError, MissingError, counted
 from .callouts import label_points
 from .canvas import colorbar, describe
 from .layout import rows_that_fit

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .._core.arrays import Floats
-from .._core.errors import AnalysisError
 from .._read.donor_variables import code_outcome
+from .._runtime.errors import AnalysisError
 from .._store.donors import DonorValues
 from .view import View
 

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from .._core.errors import AnalysisError, MissingError, counted, listing
 from .._core.trust.verdict import percent
+from .._runtime.errors import AnalysisError, MissingError, counted, listing
 from .canvas import colorbar, describe
 from .layout import room, rows_that_fit
 from .palette import default_colors

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._core.errors import OK, AnalysisError, InputError, check_choice, counted
 from .._core.trust.verdict import percent
+from .._runtime.errors import OK, AnalysisError, InputError, check_choice, counted
 from . import layers
 from .canvas import describe
 from .cells import Cells

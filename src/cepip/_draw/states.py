@@ -5,8 +5,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._core.arrays import Floats
-from .._core.errors import InputError, MissingError, listing
 from .._read.frames import in_memory
+from .._runtime.errors import InputError, MissingError, listing
 from . import layers
 from .canvas import describe
 from .cells import Cells

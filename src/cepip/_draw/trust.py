@@ -7,8 +7,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from .._core.arrays import Floats
-from .._core.errors import AnalysisError
 from .._core.trust.verdict import FINDINGS, percent
+from .._runtime.errors import AnalysisError
 from . import layers
 from .canvas import Panel, describe
 from .style import BLUE, RED, area, dashed, faint, stroke

@@ -7,10 +7,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Array, Bools, Floats, Ints
-from .._core.errors import OK, AnalysisError, InputError
 from .._core.labels import RECOVERED
 from .._pipeline.step import STEPS
 from .._read.population import WHOLE
+from .._runtime.errors import OK, AnalysisError, InputError
 from .._store.stored import Stored
 from .palette import Kind, kinds_of
 from .spots import Spots, binned_means

@@ -11,10 +11,10 @@ from anndata import AnnData
 from .._core.arrays import Floats
 from .._core.blocks.levels import own_scores
 from .._core.blocks.totals import mean_weights
-from .._core.errors import InputError, arg
-from .._core.parallel import thread_count
 from .._read.expression import Expression
 from .._read.population import read_covariates
+from .._runtime.errors import InputError, arg
+from .._runtime.parallel import thread_count
 from .._store.entry import Done
 from .._store.schema import Result
 from .._store.stored import Stored

@@ -4,9 +4,9 @@ import numpy as np
 from anndata import AnnData
 
 from .._core.arrays import Ints
-from .._core.errors import OK, InputError, MissingError, Status, arg
 from .._read.frames import column, levels_of, place_of
 from .._read.population import read_labels
+from .._runtime.errors import OK, InputError, MissingError, Status, arg
 from .._store.donors import DonorValues
 from .._store.entry import Done
 from .._store.programs import genes_of_programs

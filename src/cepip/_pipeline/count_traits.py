@@ -15,10 +15,10 @@ from .._core.compare.model import Effect
 from .._core.compare.thinning import keep_chances
 from .._core.compare.traits import Measured, cell_variance, sample_couplings, sample_means
 from .._core.cscore.jackknife import Sums, sums_by_unit
-from .._core.errors import CepipWarning, arg, listing
 from .._core.labels import POST_IP
 from .._read.expression import IN_OBS
 from .._read.molecules import Molecules
+from .._runtime.errors import CepipWarning, arg, listing
 from .._store.schema import UNITS, Trait
 from .equal_depth import RelationCounts, locate_genes
 from .samples import Samples

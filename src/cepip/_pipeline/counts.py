@@ -13,12 +13,12 @@ from .._core.blocks.scale import COUNTS
 from .._core.blocks.totals import gene_totals
 from .._core.covariates import Standardised
 from .._core.cscore.design import centre_within, independent_columns
-from .._core.errors import AnalysisError, CepipWarning, ConvergenceWarning, check_number, listing
-from .._core.memory import check_fits, free_bytes
 from .._read.depth import depth_of_counts
 from .._read.expression import Expression
 from .._read.kind import check_finite, check_kind
 from .._read.population import read_covariates, read_factors
+from .._runtime.errors import AnalysisError, CepipWarning, ConvergenceWarning, check_number, listing
+from .._runtime.memory import check_fits, free_bytes
 from .messages import logger
 
 _MIN_CELLS = 20

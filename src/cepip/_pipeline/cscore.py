@@ -11,13 +11,13 @@ from anndata import AnnData
 from .._core import cscore as core
 from .._core.arrays import Array, Bools, Ints
 from .._core.cscore.settings import Test
-from .._core.errors import OK, CepipWarning, InputError, arg, listing
-from .._core.limits import check_count
-from .._core.memory import check_fits
 from .._core.tables import Table, stack
 from .._read.expression import Expression
 from .._read.frames import as_names, column, texts
 from .._read.population import WHOLE, Mask, Population, read_labels, read_population
+from .._runtime.errors import OK, CepipWarning, InputError, arg, listing
+from .._runtime.limits import check_count
+from .._runtime.memory import check_fits
 from .._store.entry import Done
 from .._store.schema import Result, stored_in
 from .._store.write import Target

@@ -9,11 +9,11 @@ from scipy import sparse
 from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.scale import Scale
 from .._core.compare.thinning import thinned_relation
-from .._core.errors import AnalysisError, InputError, arg, listing
 from .._core.ranks.among import match_detected
 from .._read.expression import IN_OBS
 from .._read.kind import check_finite
 from .._read.molecules import Molecules
+from .._runtime.errors import AnalysisError, InputError, arg, listing
 from .step import Run
 
 _NOTABLE_FOLD, _LARGE_FOLD = 1.1, 1.5

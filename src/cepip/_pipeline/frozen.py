@@ -9,8 +9,8 @@ import pandas as pd
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.cut import Cut
-from .._core.errors import OK
 from .._core.ranks.among import Places
+from .._runtime.errors import OK
 from .step import Cells, Run, Step
 
 

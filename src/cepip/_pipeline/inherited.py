@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import InputError, MissingError, Spelling, spelling
 from .._read.depth import log_depth_if_known
 from .._read.expression import Expression
 from .._read.frames import column
 from .._read.molecules import Molecules, open_molecules
 from .._read.population import UNNAMED, Mask, Population, read_population
+from .._runtime.errors import InputError, MissingError, Spelling, spelling
 from .._store.stored import Stored
 
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import InputError, arg
 from .._read.expression import IN_OBS, Expression
 from .._read.population import Population
 from .._read.units import Units, depth_or_nan, units_of
+from .._runtime.errors import InputError, arg
 from .steps.fit import Fit
 
 _DEPTH_FOLD, _TARGET_FOLD = 2, 1.2

@@ -5,8 +5,8 @@ import logging
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 
-from .._core.errors import OK, CepipWarning, NoInflectionWarning, listing
 from .._read.population import WHOLE
+from .._runtime.errors import OK, CepipWarning, NoInflectionWarning, listing
 from .._store.entry import Done
 
 logger = logging.getLogger("cepip")

@@ -11,13 +11,13 @@ from scipy import sparse
 from .._core.arrays import Floats, Ints
 from .._core.blocks.levels import own_scores
 from .._core.blocks.matrix import Matrix
-from .._core.errors import OK, arg, counted, listing
-from .._core.memory import check_fits
 from .._core.partners.adjusted import Nuisance
 from .._core.tables import Table, stack
 from .._core.trust.controls import closest_column
 from .._read.expression import Expression
 from .._read.population import Population, categories, quantities
+from .._runtime.errors import OK, arg, counted, listing
+from .._runtime.memory import check_fits
 from .._store.schema import Result, stored_in
 from .._store.stored import own_columns
 from .step import copied_to_obs

@@ -11,8 +11,6 @@ from .._core.arrays import Floats, Ints
 from .._core.blocks.levels import gather
 from .._core.blocks.matrix import Matrix, runs_of
 from .._core.blocks.totals import gene_totals
-from .._core.errors import OK, AnalysisError, InputError, arg, check_number
-from .._core.memory import check_fits
 from .._core.partners.adjusted import Adjusted, Nuisance
 from .._core.partners.screen import ScreenSettings, choose_cells
 from .._core.programs.find import find_programs
@@ -22,6 +20,8 @@ from .._read.depth import depth_of_logs
 from .._read.expression import Exclude, Expression
 from .._read.kind import check_kind, check_sample, left_out_warnings
 from .._read.population import Population, read_covariates
+from .._runtime.errors import OK, AnalysisError, InputError, arg, check_number
+from .._runtime.memory import check_fits
 from .._store.entry import Done
 from .._store.write import Target
 from .program_results import Programs, correlation_table, score_cells, with_closest, with_donor_means

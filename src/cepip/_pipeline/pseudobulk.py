@@ -11,13 +11,13 @@ from anndata import AnnData
 from .._core.arrays import Ints
 from .._core.blocks.scale import COUNTS
 from .._core.blocks.totals import gene_totals
-from .._core.errors import CepipWarning, InputError, arg, check_number
 from .._core.labels import GROUPS
-from .._core.memory import check_fits
 from .._read.expression import Expression
 from .._read.frames import column, from_codes, in_memory, texts
 from .._read.kind import check_kind, left_out_warnings
 from .._read.population import read_labels
+from .._runtime.errors import CepipWarning, InputError, arg, check_number
+from .._runtime.memory import check_fits
 from .._store.stored import Stored, own_columns
 from .messages import warn
 from .step import copied_to_obs

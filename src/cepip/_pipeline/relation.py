@@ -8,11 +8,11 @@ import numpy as np
 from .._core.arrays import Floats, Ints
 from .._core.blocks.matrix import Matrix
 from .._core.composite import Direction, composite
-from .._core.errors import InputError, arg, check_choice, check_number
 from .._core.partners.screen import ScreenSettings
 from .._read.expression import Expression
 from .._read.frames import as_names
 from .._read.kind import check_kind
+from .._runtime.errors import InputError, arg, check_choice, check_number
 
 Spine = str | Sequence[str] | Floats | None
 

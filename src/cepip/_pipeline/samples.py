@@ -9,10 +9,10 @@ import pandas as pd
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.compare.design import MIN_DONORS, Design
-from .._core.errors import AnalysisError, CepipWarning, InputError, arg
 from .._read.frames import as_floats, identities, is_numeric, levels_of, texts
 from .._read.levels import control_among, is_negation
 from .._read.population import are_codes, expand_covariates
+from .._runtime.errors import AnalysisError, CepipWarning, InputError, arg
 
 _MAX_LEVELS, _MAX_PAIRED_LEVELS = 50, 6
 _MAX_VALUES_IN_DONOR = 20

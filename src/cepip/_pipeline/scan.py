@@ -10,8 +10,6 @@ from anndata import AnnData
 from .._core.arrays import Floats, Ints
 from .._core.blocks.matrix import dense_batches
 from .._core.composite import composite, usable_cells
-from .._core.errors import OK, AnalysisError, InputError, Status, listing
-from .._core.parallel import map_analyses
 from .._core.partners.overlap import overlaps
 from .._core.partners.rules import MIN_PARTNERS
 from .._core.partners.screen import ScreenSettings
@@ -19,6 +17,8 @@ from .._core.tables import Table, stack
 from .._read.expression import Expression
 from .._read.kind import check_kind
 from .._read.population import Population, read_covariates
+from .._runtime.errors import OK, AnalysisError, InputError, Status, listing
+from .._runtime.parallel import map_analyses
 from .._store.entry import Done
 from .._store.programs import genes_in_programs, partners_in_programs
 from .._store.schema import DEFAULT_KEYS, Result, stored_in

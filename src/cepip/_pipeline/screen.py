@@ -13,7 +13,6 @@ from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import COUNTS, LOG, Scale
 from .._core.blocks.totals import Totals, gene_totals, set_means
 from .._core.cscore import CscoreSettings
-from .._core.errors import AnalysisError, InputError, arg, check_choice, listing
 from .._core.partners.adjusted import Adjusted, Nuisance
 from .._core.partners.rules import Found, Rule, Screen
 from .._core.partners.screen import ScreenSettings, choose_cells, gate_gois
@@ -23,6 +22,7 @@ from .._read.expression import IN_OBS, Exclude, Expression
 from .._read.frames import read_numeric
 from .._read.kind import check_finite, check_kind, left_out_warnings
 from .._read.population import Population, read_covariates, read_labels
+from .._runtime.errors import AnalysisError, InputError, arg, check_choice, listing
 from .._store import checksum
 from .._store.entry import Done
 from .._store.schema import Result, stored_in

@@ -9,13 +9,13 @@ from anndata import AnnData
 
 from .._core.arrays import Floats, Ints
 from .._core.composite import usable_cells
-from .._core.errors import OK, AnalysisError, CepipWarning, InputError, arg, listing
-from .._core.parallel import progress
 from .._core.partners.rules import MIN_PARTNERS
 from .._core.partners.screen import ScreenSettings
 from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
 from .._read.population import Population, read_covariates
+from .._runtime.errors import OK, AnalysisError, CepipWarning, InputError, arg, listing
+from .._runtime.parallel import progress
 from .._store import checksum
 from .._store.entry import Done
 from .._store.programs import genes_in_programs

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, Type
 from .._core.arrays import Array, Floats, Ints
 from .._core.covariates import Covariates
 from .._core.donors import Donors
-from .._core.errors import OK, AnalysisError
 from .._core.ranks.order import Ranks, rank
 from .._core.smooth.explanatory import MainFit
 from .._core.smooth.settings import BasisSize, Smoothing
+from .._runtime.errors import OK, AnalysisError
 from .._store.schema import Result
 
 if TYPE_CHECKING:

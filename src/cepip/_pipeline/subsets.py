@@ -9,9 +9,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import AnalysisError
-from .._core.parallel import map_analyses, progress
 from .._read.population import Population
+from .._runtime.errors import AnalysisError
+from .._runtime.parallel import map_analyses, progress
 from .._store import checksum
 from .._store.entry import Done, build_entry
 from .._store.schema import Result

@@ -10,8 +10,8 @@ from .._core.arrays import Floats, Ints
 from .._core.compare.design import Design, Tested
 from .._core.compare.model import Effect
 from .._core.compare.traits import Measured, sample_means
-from .._core.errors import OK, AnalysisError, CepipWarning
 from .._core.labels import POST_IP
+from .._runtime.errors import OK, AnalysisError, CepipWarning
 from .._store.schema import MEAN, UNITS, Trait
 from .equal_depth import check_like_depths
 from .samples import Samples

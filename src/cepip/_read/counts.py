@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.blocks.scale import COUNTS, Scale
-from .._core.errors import InputError, arg
+from .._runtime.errors import InputError, arg
 from .depth import depth_of_counts
 from .expression import NORMALISED_LAYER, Expression
 from .kind import check_kind, is_same_measurement

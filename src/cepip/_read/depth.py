@@ -9,7 +9,7 @@ from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.kind import least_positive
 from .._core.blocks.scale import COUNTS, SCALED
 from .._core.blocks.totals import without_values
-from .._core.errors import InputError, arg, listing
+from .._runtime.errors import InputError, arg, listing
 from .expression import KNOWN_TOTALS, OF_ALL_FEATURES, Expression
 from .frames import as_floats, column, is_numeric, read_numeric
 from .kind import check_kind

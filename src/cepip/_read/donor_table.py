@@ -12,7 +12,7 @@ from zipfile import ZipFile
 
 import pandas as pd
 
-from .._core.errors import InputError, listing
+from .._runtime.errors import InputError, listing
 from .levels import MISSING_WORDS
 
 _MISSING_NUMBER = {"-", "–", ".", "?"}

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import InputError, arg, listing
+from .._runtime.errors import InputError, arg, listing
 from .frames import as_floats, identities, is_numeric, levels_of, texts
 from .levels import control_among
 

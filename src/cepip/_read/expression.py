@@ -18,9 +18,9 @@ from .._core.blocks.kind import SMOOTHED, Kind, expected_detected, judge_cells, 
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import LOG, Scale
 from .._core.blocks.totals import CellTotals, cell_totals
-from .._core.errors import InputError, MissingError, arg, listing
-from .._core.memory import check_fits
-from .._core.parallel import active_client
+from .._runtime.errors import InputError, MissingError, arg, listing
+from .._runtime.memory import check_fits
+from .._runtime.parallel import active_client
 from .frames import (
     as_floats,
     as_mask,

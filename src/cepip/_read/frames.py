@@ -11,7 +11,7 @@ from anndata import AnnData
 from anndata.experimental.backed import Dataset2D
 
 from .._core.arrays import Bools, Floats, Ints
-from .._core.errors import InputError, MissingError, arg, listing
+from .._runtime.errors import InputError, MissingError, arg, listing
 
 _NA_OF_R = -(2**31)
 """What converters leave where an integer of R was missing."""

@@ -6,7 +6,7 @@ from math import prod
 from .._core.arrays import Ints
 from .._core.blocks.kind import JOINT, MIXED, RESCALED
 from .._core.blocks.scale import COUNTS, EMPTY, LOG, SCALED, UNLOGGED, Scale
-from .._core.errors import CepipWarning, InputError, arg, listing, spelling
+from .._runtime.errors import CepipWarning, InputError, arg, listing, spelling
 from .expression import Expression
 
 _PART_OF_COUNTS = re.compile(r"splic|ambiguous|ambient|nascent|mature|intron|exon", re.IGNORECASE)

@@ -10,7 +10,7 @@ from .._core.blocks.kind import least_positive
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import COUNTS, LOG, Scale
 from .._core.blocks.totals import gene_totals
-from .._core.errors import InputError, arg
+from .._runtime.errors import InputError, arg
 from .counts import find_counts, named_counts
 from .depth import depth_of_counts, log_depth_if_known, recorded_depth
 from .expression import Expression

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.covariates import Covariates, Term
-from .._core.errors import CepipWarning, InputError, arg, listing
+from .._runtime.errors import CepipWarning, InputError, arg, listing
 from .depth import are_empty
 from .expression import Expression
 from .frames import as_floats, as_mask, check_complete, column, has_index, in_memory, is_numeric, levels_of, texts

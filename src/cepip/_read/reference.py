@@ -10,7 +10,7 @@ from anndata import AnnData
 from anndata.io import read_elem
 from scipy import sparse
 
-from .._core.errors import InputError, arg
+from .._runtime.errors import InputError, arg
 from .expression import NORMALISED_LAYER
 
 FILE_NAME = "cepip_read_from"

@@ -11,7 +11,7 @@ from .._core.arrays import Array, Ints
 from .._core.blocks import matrix as core
 from .._core.blocks.cutting import computable
 from .._core.blocks.matrix import Matrix, Slab
-from .._core.errors import InputError
+from .._runtime.errors import InputError
 
 _SKIPPED_ENTRIES = 2**14
 """Reading through a shorter gap takes less time than a second read."""

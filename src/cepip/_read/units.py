@@ -8,7 +8,7 @@ import numpy as np
 from .._core.arrays import Floats, Ints
 from .._core.blocks.kind import least_positive
 from .._core.blocks.scale import LOG
-from .._core.errors import InputError
+from .._runtime.errors import InputError
 from .depth import recorded_depth
 from .expression import Expression
 

@@ -8,10 +8,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Bools, Ints
-from .._core.errors import counted
 from .._pipeline.step import copied_to_obs
 from .._read.frames import identities, in_memory, is_numeric, texts
 from .._read.population import UNNAMED
+from .._runtime.errors import counted
 from .._store import checksum
 from .._store.stored import Stored, own_columns
 from .part import Part

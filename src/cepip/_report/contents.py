@@ -9,9 +9,9 @@ from typing import Any
 from anndata import AnnData
 
 from .. import pl
-from .._core.errors import InputError
 from .._draw.states import read_embedding
 from .._pipeline.step import STEPS, Figure, Section
+from .._runtime.errors import InputError
 from .._store.schema import DEFAULT_KEYS, EMBEDDINGS
 from .._store.stored import Stored, is_result, result_keys
 from .part import Part

@@ -15,9 +15,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from .._core.errors import listing
-from .._core.garbage import collected_afterwards
-from .._core.parallel import progress
+from .._runtime.errors import listing
+from .._runtime.garbage import collected_afterwards
+from .._runtime.parallel import progress
 from .contents import Plot, plots_of
 from .folder import Names, whole_or_absent
 from .notes import Notes

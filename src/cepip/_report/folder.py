@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from .._core.errors import InputError, listing
+from .._runtime.errors import InputError, listing
 from .manifest import MANIFEST, checksum, left_over, not_ours, recorded_files, write_manifest
 from .scratch import LOCK, Scratch, scratch_in, sole_access
 

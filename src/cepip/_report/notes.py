@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._core.errors import CepipWarning, InputError
 from .._pipeline.messages import warn
+from .._runtime.errors import CepipWarning, InputError
 
 fault_log = logging.getLogger("cepip.faults")
 """Has each fault's traceback, at the level DEBUG. The tests fail on any."""

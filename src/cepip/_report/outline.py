@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from .._core.errors import counted
 from .._core.trust.verdict import Grade, grade
 from .._pipeline.step import Section
+from .._runtime.errors import counted
 from .census import Census
 from .part import Part
 from .prose import passages

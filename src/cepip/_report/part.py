@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from .._core.arrays import Array
-from .._core.errors import OK
+from .._runtime.errors import OK
 from .._store.schema import Result
 from .._store.stored import Stored
 from .notes import Notes

@@ -11,9 +11,9 @@ from pathlib import Path
 from anndata import AnnData
 from xlsxwriter.exceptions import FileCreateError
 
-from .._core.errors import CepipWarning, InputError, check_number
 from .._docs import documented
 from .._read.frames import as_names
+from .._runtime.errors import CepipWarning, InputError, check_number
 from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored, result_keys
 from .._store.write import detached

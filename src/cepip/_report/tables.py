@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import pandas as pd
 
 from .. import get
-from .._core.errors import InputError
 from .._pipeline.step import STEPS
+from .._runtime.errors import InputError
 from .._store.stored import Stored
 from .columns import Topic
 from .folder import Names

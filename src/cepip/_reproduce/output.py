@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 from anndata import AnnData
 
-from .._core.errors import CepipWarning
 from .._report.folder import staged
 from .._report.saving import save_with
+from .._runtime.errors import CepipWarning
 from ..datasets._download import published_file
 from ..datasets._seaad import read_published
 

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import get, tl
-from .._core.errors import InputError
+from .._runtime.errors import InputError
 from ..datasets._seaad import read_published
 from .compare import Values, compare
 from .output import read_reference, recorded_log, save_arm

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import CepipWarning, InputError, MissingError, arg, listing
 from .._read.donor_table import read_donor_table
 from .._read.donor_variables import DonorTable, check_not_mistyped, match_donors
 from .._read.frames import as_floats, column, did_you_mean, identities, is_numeric, levels_of
 from .._read.levels import without_placeholders
+from .._runtime.errors import CepipWarning, InputError, MissingError, arg, listing
 from .stored import Stored
 
 DonorTotals: TypeAlias = str | Mapping[Any, float] | pd.Series | pd.DataFrame | None

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._core.errors import OK
 from .._core.tables import Table, stack
 from .._core.trust.verdict import verdict
 from .._read.frames import from_codes, text_categorical
+from .._runtime.errors import OK
 from .schema import FORMAT_VERSION, Kind, Result, Slot
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from .._core.errors import check_choice
 from .._read.expression import Expression
+from .._runtime.errors import check_choice
 from .stored import Stored
 
 _VALUES = ("est", "delta", "est_first", "est_second", "ci_low", "ci_high", "test_stat", "pval", "pval_adj", "clipped")

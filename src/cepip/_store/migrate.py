@@ -10,11 +10,11 @@ from anndata import AnnData
 from scipy.special import ndtri
 
 from .._core.arrays import Floats, Ints
-from .._core.errors import InputError
 from .._core.labels import LABELS, final_groups
 from .._core.trust.verdict import judge
 from .._read.frames import column, from_codes, text_categorical
 from .._read.population import UNNAMED, read_covariates
+from .._runtime.errors import InputError
 from . import checksum
 from .entry import verdicts
 from .schema import MEAN, UNITS, obs_name

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Literal
 
-from .._core.errors import OK, Status
+from .._runtime.errors import OK, Status
 
 FORMAT_VERSION = 2
 

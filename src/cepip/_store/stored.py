@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.arguments import conform
 from .._core.arrays import Array, Floats, Ints
-from .._core.errors import InputError, MissingError, Status, arg, listing
 from .._core.labels import LABELS
 from .._read.expression import NORMALISED_LAYER, Expression
 from .._read.frames import column, in_memory
 from .._read.population import split_by_code
+from .._runtime.arguments import conform
+from .._runtime.errors import InputError, MissingError, Status, arg, listing
 from . import checksum, migrate
 from .schema import DEFAULT_KEYS, FORMAT_VERSION, Kind, Result, colors_name, obs_name
 

@@ -14,10 +14,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.arrays import Array, Floats, Ints
-from .._core.errors import InputError
 from .._core.labels import LABELS, final_groups
 from .._read.expression import NORMALISED_LAYER
 from .._read.frames import from_codes, in_memory
+from .._runtime.errors import InputError
 from . import checksum, migrate
 from .entry import Done
 from .schema import DEFAULT_KEYS, EMBEDDINGS, Kind, colors_name, obs_name, obsm_name

@@ -5,7 +5,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from .._core.errors import InputError, arg
+from .._runtime.errors import InputError, arg
 
 _EXAMPLES = "https://huggingface.co/datasets/kahkengwong/cepip_example/resolve/main"
 _REFERENCES = (

@@ -12,8 +12,8 @@ import pandas as pd
 from anndata import AnnData, concat
 from scipy import sparse
 
-from .._core.errors import InputError, arg, check_choice, listing
 from .._docs import documented
+from .._runtime.errors import InputError, arg, check_choice, listing
 from ._download import published_file
 
 TERMS = (

@@ -7,10 +7,10 @@ from scipy import sparse
 from scipy.special import expit
 
 from .._core.arrays import Floats
-from .._core.errors import check_number
-from .._core.limits import MAX_SIMULATED_VALUES, check_count, check_product
-from .._core.memory import check_fits
 from .._docs import documented
+from .._runtime.errors import check_number
+from .._runtime.limits import MAX_SIMULATED_VALUES, check_count, check_product
+from .._runtime.memory import check_fits
 
 _N_PARTNERS, _N_OPPOSED, _N_HOUSEKEEPING = 8, 2, 8
 _N_NAMED = 1 + _N_PARTNERS + _N_OPPOSED + _N_HOUSEKEEPING

@@ -3,11 +3,11 @@
 import pandas as pd
 from anndata import AnnData
 
-from .._core.parallel import thread_count
 from .._docs import ALL_SUBSETS, COUNTS_LAYER, documented
 from .._pipeline.pseudobulk import sum_by_sample
 from .._read.counts import counts_unless_named
 from .._read.expression import Expression
+from .._runtime.parallel import thread_count
 from .._store.stored import Stored
 
 __all__ = ["deg", "deg_contrasts", "pseudobulk"]

@@ -5,9 +5,9 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
-from .._core.errors import MissingError, listing
 from .._docs import ALL_SUBSETS, SCREEN_KEY, documented
 from .._read.frames import did_you_mean
+from .._runtime.errors import MissingError, listing
 from .._store.programs import partners_in_programs
 from .._store.stored import Stored, find_screen, is_result, open_screen
 

@@ -3,8 +3,8 @@
 import pandas as pd
 from anndata import AnnData
 
-from .._core.errors import MissingError, listing
 from .._docs import ALL_SUBSETS, ANY_KEY, documented
+from .._runtime.errors import MissingError, listing
 from .._store.stored import Stored, open_result
 
 __all__ = [

@@ -6,12 +6,12 @@ from functools import partial
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._core.errors import check_number
 from .._docs import documented
 from .._draw.canvas import draw_one
 from .._draw.cscore import comparison_panel, difference_panel, heatmap_panel, heatmap_shape
 from .._draw.view import View
 from .._read.frames import as_names
+from .._runtime.errors import check_number
 from .._store.stored import Stored
 
 __all__ = ["cscore", "diff_cscore"]

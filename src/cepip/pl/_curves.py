@@ -7,11 +7,11 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._core.errors import InputError
 from .._docs import documented
 from .._draw.canvas import PANEL_DOC, draw_one, draw_panels
 from .._draw.curves import VALIDATION_PANELS, fit_panel, prss_panel, residual_panel
 from .._draw.view import View
+from .._runtime.errors import InputError
 
 __all__ = ["fit", "prss", "residual", "validate"]
 

@@ -6,11 +6,11 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._core.errors import check_choice
 from .._docs import documented
 from .._draw.canvas import PANEL_DOC, draw_panels
 from .._draw.gate import gate_panels
 from .._draw.view import View
+from .._runtime.errors import check_choice
 
 __all__ = ["rskfcv"]
 

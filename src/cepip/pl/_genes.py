@@ -5,11 +5,11 @@ from functools import partial
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._core.errors import check_choice
 from .._docs import SCREEN_KEY, documented
 from .._draw.canvas import draw_one
 from .._draw.genes import scan_panel, screen_panel, volcano_panel
 from .._draw.view import View
+from .._runtime.errors import check_choice
 from .._store.stored import Stored, open_screen
 
 __all__ = ["deg", "scan", "screen"]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from anndata import AnnData
 
 from .._core.cscore.settings import Convergence, CovariateLevel, CscoreSettings, Method, Regression, Test
-from .._core.parallel import thread_count
 from .._core.seeds import Rng, seed_from
 from .._docs import CSCORE, documented
 from .._pipeline.counts import CountSource
@@ -14,6 +13,7 @@ from .._read.counts import counts_unless_named
 from .._read.expression import Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
+from .._runtime.parallel import thread_count
 from .._store.write import Target
 
 __all__ = ["cscore", "diff_cscore"]

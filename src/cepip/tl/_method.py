@@ -6,7 +6,6 @@ from anndata import AnnData
 
 from .._core.composite import Direction
 from .._core.gate.search import Search
-from .._core.parallel import thread_count
 from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
 from .._core.smooth.settings import BasisSize, SmootherName
@@ -22,6 +21,7 @@ from .._pipeline.steps.validate import ValidateStep
 from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
+from .._runtime.parallel import thread_count
 from .._store.write import Target
 
 __all__ = ["cepip", "fit"]

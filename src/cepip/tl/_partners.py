@@ -5,7 +5,6 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._core.parallel import thread_count
 from .._core.partners.rules import Rule
 from .._core.partners.screen import ScreenSettings
 from .._core.seeds import Rng, seed_from
@@ -21,6 +20,7 @@ from .._read.counts import counts_unless_named
 from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
+from .._runtime.parallel import thread_count
 from .._store.stored import open_screen
 from .._store.write import Target
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
-from .._core.parallel import thread_count
 from .._core.seeds import Rng, seed_from
 from .._docs import documented
 from .._pipeline.programs import ProgramSettings, run_programs
 from .._read.expression import Exclude, Expression
 from .._read.frames import as_names
 from .._read.population import Mask, read_population
+from .._runtime.parallel import thread_count
 from .._store.write import Target
 
 __all__ = ["programs"]

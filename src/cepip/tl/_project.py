@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from anndata import AnnData
 
-from .._core.errors import InputError, arg
-from .._core.parallel import thread_count
 from .._core.seeds import Rng, seed_from
 from .._docs import documented
 from .._pipeline.project import Reference, project_analysis, project_programs
 from .._pipeline.steps.project import ProjectStep, Scale
 from .._read.expression import Expression
 from .._read.population import Mask, read_population
+from .._runtime.errors import InputError, arg
+from .._runtime.parallel import thread_count
 from .._store.write import Target
 
 __all__ = ["project"]

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..._runtime.jit import kernel
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
 from . import matrix as blocks
 from .matrix import Matrix, Tile, runs_of
 

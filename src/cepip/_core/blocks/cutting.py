@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.jit import kernel
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
 from .tidy import sorted_entries
 
 Sparse: TypeAlias = sparse.csr_array | sparse.csc_array

@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.parallel import cancelling, progress, thread_map
+from ..._runtime.spool import Spool
 from ..arrays import Ints
-from ..parallel import cancelling, progress, thread_map
-from ..spool import Spool
 from .cutting import Sparse, cut_block
 from .matrix import Matrix, Tile, runs_of
 

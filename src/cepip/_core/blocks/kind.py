@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.jit import kernel
 from ..arrays import Array, Bools, Floats, Ints
-from ..jit import kernel
 from .matrix import Matrix
 from .scale import COUNTS, LOG, UNLOGGED, Scale
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.blas import with_serial_blas
+from ..._runtime.memory import free_bytes
+from ..._runtime.parallel import active_client, compute_tasks, progress, share, thread_map
 from ..arrays import Array, Floats, Ints
-from ..blas import with_serial_blas
-from ..memory import free_bytes
-from ..parallel import active_client, compute_tasks, progress, share, thread_map
 from .cutting import Sparse, cut_block, log_normalised, unlogged
 
 C = TypeVar("C")

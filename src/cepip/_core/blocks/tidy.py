@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..._runtime.jit import kernel
 from ..arrays import Array
-from ..jit import kernel
 
 
 @kernel

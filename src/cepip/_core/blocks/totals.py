@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.jit import kernel
+from ..._runtime.parallel import cancelling
 from ..arrays import Array, Bools, Floats, Ints
-from ..jit import kernel
-from ..parallel import cancelling
 from .matrix import Matrix, Tile, dense_batches
 from .scale import Scale
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._runtime.errors import OK, AnalysisError, arg, counted
 from ..arrays import Bools, Floats, Ints
 from ..covariates import Covariates
-from ..errors import OK, AnalysisError, arg, counted
 from .model import Effect, effects
 from .traits import Measured
 

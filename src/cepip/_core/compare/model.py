@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from ..._runtime.errors import AnalysisError
 from ..arrays import Floats, Ints
-from ..errors import AnalysisError
 from .traits import Measured
 
 _TINY = 1e-9

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.jit import kernel
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
 
 N_DRAWS = 4
 """Each takes 16 of a molecule's 64 random bits."""

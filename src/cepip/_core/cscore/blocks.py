@@ -6,8 +6,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..._runtime.parallel import cancelling
 from ..arrays import Floats, Ints
-from ..parallel import cancelling
 
 R = TypeVar("R")
 

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..._runtime.parallel import thread_map
 from ..arrays import Bools, Floats, Ints
 from ..blocks.matrix import PANEL_ENTRIES
-from ..parallel import thread_map
 from .blocks import CellBlocks, add_up
 from .design import Design, make_design, solve
 from .genes import GeneFit, fit_genes

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 from scipy.special import stdtr, stdtrit
 
+from ..._runtime.errors import AnalysisError
+from ..._runtime.jit import vector_kernel
+from ..._runtime.parallel import cancelling, progress, thread_map
 from ..arrays import Bools, Floats, Ints
-from ..errors import AnalysisError
-from ..jit import vector_kernel
-from ..parallel import cancelling, progress, thread_map
 from .blocks import CellBlocks, add_up
 from .design import centre_within, independent_columns
 from .jackknife import Sums, dispersions, unit_members, unit_sums

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..._runtime.errors import AnalysisError
 from ..arrays import Floats, Ints
-from ..errors import AnalysisError
 from .blocks import membership
 from .jackknife import kept_variance
 from .settings import CscoreSettings

@@ -7,10 +7,10 @@ from math import comb
 
 import numpy as np
 
+from ..._runtime.errors import AnalysisError
+from ..._runtime.limits import check_count
+from ..._runtime.parallel import progress
 from ..arrays import Bools, Floats, Ints
-from ..errors import AnalysisError
-from ..limits import check_count
-from ..parallel import progress
 from .blocks import CellBlocks
 from .coexpression import estimate_only
 from .design import independent_columns, make_design

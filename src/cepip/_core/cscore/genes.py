@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._runtime.errors import AnalysisError
 from ..arrays import Bools, Floats
-from ..errors import AnalysisError
 from .blocks import CellBlocks
 from .design import Design
 from .regressions import InterpolatedRegressions, StreamedRegressions

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
+from ..._runtime.jit import vector_kernel
 from ..arrays import Bools, Floats, Ints
-from ..jit import vector_kernel
 from .blocks import CellBlocks, add_up, membership
 from .design import Design, column_products
 from .genes import GeneFit

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._runtime.jit import kernel
 from ..arrays import Floats, Ints
-from ..jit import kernel
 from .blocks import membership, spans
 from .design import Design, column_products, unpack
 from .genes import GeneFit

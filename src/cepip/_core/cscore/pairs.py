@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
+from ..._runtime.parallel import cancelling, thread_map
 from ..arrays import Floats, Ints
-from ..parallel import cancelling, thread_map
 from .design import Design, column_products
 from .grouping import equal_groups
 from .interpolation import POLE_MARGIN, depth_bins, node_depths, node_shares

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..._runtime.jit import kernel, vector_kernel
 from ..arrays import Floats, Ints
-from ..jit import kernel, vector_kernel
 from .blocks import row_range, spans
 
 PANEL_GENES = 128

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import erfc
 
+from ..._runtime.jit import kernel
 from ..arrays import Bools, Floats, Ints
-from ..jit import kernel
 
 
 def pair_pvalues(z: Floats, row_genes: Ints) -> Floats:

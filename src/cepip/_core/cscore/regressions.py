@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
+from ..._runtime.parallel import thread_map
 from ..arrays import Floats, Ints
-from ..parallel import thread_map
 from .blocks import CellBlocks, add_up, row_range, spans
 from .design import Design, column_products, solve
 from .interpolation import depth_bins, node_depths, node_shares

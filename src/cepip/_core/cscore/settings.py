@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import check_choice, check_number
-from ..limits import check_count
+from ..._runtime.errors import check_choice, check_number
+from ..._runtime.limits import check_count
 
 Regression = Literal["mean", "var", "covar"]
 CovariateLevel = Literal["z", "x"]

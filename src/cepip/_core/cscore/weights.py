@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..._runtime.jit import vector_kernel
 from ..arrays import Floats, Ints
-from ..jit import vector_kernel
 from .blocks import spans
 from .design import Design
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..._runtime.jit import kernel
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
 from ..rsample import deal_folds
 from .isotonic import cut_blocks, fold_errors, fold_means, isotonic_fit, level_starts
 

@@ -6,8 +6,8 @@ An isotonic fit is the slope of the lower convex hull of the cumulative sums. Ce
 
 import numpy as np
 
+from ..._runtime.jit import kernel, vector_kernel
 from ..arrays import Array, Bools, Floats
-from ..jit import kernel, vector_kernel
 
 # A hull point has a position among the cells, and the training cells' count and sum before it.
 _POSITION, _COUNT, _SUM = 0, 1, 2

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
+from ..._runtime.errors import AnalysisError, arg, check_choice, check_number
+from ..._runtime.limits import MAX_FOLD_FITS, check_count, check_product
+from ..._runtime.memory import check_fits
+from ..._runtime.parallel import progress, thread_pool
 from ..arrays import Floats, Ints
-from ..errors import AnalysisError, arg, check_choice, check_number
-from ..limits import MAX_FOLD_FITS, check_count, check_product
-from ..memory import check_fits
-from ..parallel import progress, thread_pool
 from ..ranks.order import normal_p, signed_ranks, stable_order
 from .crossval import CrossValidator, Dealer, Pool
 from .isotonic import isotonic_fit, level_starts

@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.errors import AnalysisError
+from ..._runtime.jit import vector_kernel
 from ..arrays import Array, Floats, Ints
 from ..blocks.matrix import Matrix, Tile
 from ..blocks.totals import Totals, accumulate
 from ..donors import Donors
-from ..errors import AnalysisError
-from ..jit import vector_kernel
 from .indicators import Indicators, split_covariates
 
 _MIN_FREE_CELLS = 5

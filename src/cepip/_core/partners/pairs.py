@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from ..._runtime.errors import InputError, arg
+from ..._runtime.jit import kernel
+from ..._runtime.parallel import thread_map
 from ..arrays import Array, Bools, Floats, Ints
 from ..blocks.columns import Columns, map_columns
 from ..blocks.matrix import Matrix
-from ..errors import InputError, arg
-from ..jit import kernel
-from ..parallel import thread_map
 from ..ranks.columns import MAX_CELLS, SparseRanks
 from ..ranks.concordance import correlations_with
 

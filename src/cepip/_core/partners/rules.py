@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from ..._runtime.errors import OK, Status, arg
 from ..arrays import Array, Bools, Floats, Ints
 from ..blocks.matrix import Matrix, dense_batches
 from ..blocks.totals import Totals, gene_totals
 from ..cscore import Coexpression
-from ..errors import OK, Status, arg
 from ..ranks.order import adjust_fdr
 from ..tables import Table
 from .adjusted import Adjusted

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._runtime.errors import check_number
 from ..arrays import Bools, Floats, Ints
 from ..blocks.matrix import Matrix
 from ..blocks.totals import Totals
-from ..errors import check_number
 from .pairs import PAIR, nearest_pairs, strong_pairs, targets
 
 

@@ -6,8 +6,8 @@ from operator import iadd
 
 import numpy as np
 
+from ..._runtime.parallel import thread_map
 from ..arrays import Floats, Ints
-from ..parallel import thread_map
 from ..partners.adjusted import Adjusted, z_scores
 
 _CELLS_PER_BLOCK = 2048

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._runtime.jit import kernel, vector_kernel
 from ..arrays import Array, Bools, Floats, Ints
 from ..blocks.columns import Columns
-from ..jit import kernel, vector_kernel
 
 MAX_CELLS = 2**24
 _CELLS_AT_ONCE, _TARGETS_AT_ONCE = 1024, 128

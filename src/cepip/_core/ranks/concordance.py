@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._runtime.jit import kernel
 from ..arrays import Array, Floats
-from ..jit import kernel
 from .order import Ranks
 
 

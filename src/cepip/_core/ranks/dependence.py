@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
+from ..._runtime.jit import kernel
+from ..._runtime.parallel import progress
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
-from ..parallel import progress
 from .concordance import net_concordant_in_order
 from .order import rank
 

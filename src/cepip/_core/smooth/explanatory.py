@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.errors import AnalysisError, arg
 from ..arrays import Bools, Floats
 from ..cut import Cut
 from ..donors import Donors
-from ..errors import AnalysisError, arg
 from .smoother import Curve, Model, Smoother, null_rss
 from .spline import Cubics
 

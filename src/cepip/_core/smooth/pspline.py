@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.errors import InputError
 from ..arrays import Floats
 from ..covariates import column_means
 from ..donors import Donors
-from ..errors import InputError
 from .smoother import Curve, Model
 from .spline import Cubics
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._runtime.jit import kernel
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
 
 FREE, CURVATURE, SLOPE, DONOR = -1, 0, 1, 2
 """Which smoothing parameter penalises a column."""

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from ..._runtime.errors import InputError, arg, check_choice, check_number
 from ..arrays import Floats
 from ..donors import Donors
-from ..errors import InputError, arg, check_choice, check_number
 from .explanatory import MainFit, fit_main
 from .smoother import Model, Smoother, fit_thin_plate
 

@@ -7,11 +7,11 @@ from typing import Protocol
 import numpy as np
 from scipy import linalg, sparse
 
+from ..._runtime.errors import AnalysisError
+from ..._runtime.jit import vector_kernel
 from ..arrays import Array, Floats
 from ..covariates import column_means
 from ..donors import Donors
-from ..errors import AnalysisError
-from ..jit import vector_kernel
 from ..tables import Table
 from .reml import CURVATURE, FREE, SLOPE, Ridge, fit_ridge
 from .spline import Cubics, thin_plate_basis

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..._runtime.jit import kernel, vector_kernel
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel, vector_kernel
 from ..rsample import sample
 from ..tables import Table
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from ..._runtime.parallel import progress
 from ..arrays import Array, Floats, Ints
 from ..donors import Donors
-from ..parallel import progress
 from ..smooth.spline import thin_plate_basis
 
 _BLOCKS, _CELLS_PER_BLOCK = 50, 10

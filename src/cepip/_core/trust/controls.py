@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
+from ..._runtime.errors import AnalysisError, check_number
+from ..._runtime.limits import LIMITS, check_count
 from ..arrays import Floats, Ints
 from ..blocks.totals import Totals
 from ..covariates import Covariates, Term
-from ..errors import AnalysisError, check_number
-from ..limits import LIMITS, check_count
 from ..partners.adjusted import depth_powers
 from ..ranks.order import stable_order
 from .verdict import MOSTLY

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, stats
 
+from ..._runtime.errors import AnalysisError
 from ..arrays import Floats, Ints
 from ..blocks.matrix import Matrix
 from ..blocks.totals import set_means
-from ..errors import AnalysisError
 from ..partners.adjusted import Nuisance
 
 MIN_DONORS = 3

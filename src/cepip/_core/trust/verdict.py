@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..errors import OK, counted
+from ..._runtime.errors import OK, counted
 from ..smooth.reliability import TIERS
 
 MOSTLY = 0.5

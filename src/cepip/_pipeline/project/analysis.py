@@ -13,13 +13,13 @@ from ..._core.blocks.matrix import Matrix
 from ..._core.blocks.scale import COUNTS
 from ..._core.blocks.tapped import Tapped
 from ..._core.covariates import Covariates
-from ..._core.errors import AnalysisError, CepipWarning, InputError, arg, listing
 from ..._core.ranks.among import Places, match_detected
 from ..._core.tables import Table
 from ..._read.expression import IN_OBS, Expression
 from ..._read.frames import identities
 from ..._read.kind import check_sample
 from ..._read.population import Population, read_covariates
+from ..._runtime.errors import AnalysisError, CepipWarning, InputError, arg, listing
 from ..._store import checksum
 from ..._store.entry import Done
 from ..._store.schema import Result

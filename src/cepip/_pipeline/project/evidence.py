@@ -7,11 +7,11 @@ import numpy as np
 
 from ..._core.arrays import Floats, Ints
 from ..._core.blocks.totals import Totals
-from ..._core.errors import AnalysisError, CepipWarning, arg
 from ..._core.tables import Table
 from ..._core.trust.controls import ControlSettings, empirical_p, matched_sets
 from ..._core.trust.replication import MIN_DONORS, Evidence
 from ..._read.expression import Expression
+from ..._runtime.errors import AnalysisError, CepipWarning, arg
 
 _CONTROLS = ControlSettings()
 _SAMPLED_CELLS, _SAMPLED_IN_ALL, _LEAST_SAMPLED = 10_000, 40_000, 2_000

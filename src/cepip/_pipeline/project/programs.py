@@ -11,7 +11,6 @@ from anndata import AnnData
 
 from ..._core.arrays import Floats, Ints
 from ..._core.blocks.tapped import Tapped
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, Status, arg, listing
 from ..._core.partners.adjusted import Adjusted, Nuisance
 from ..._core.tables import Table, stack
 from ..._core.trust.replication import check_enough, mean_correlations, program_evidence, without_own_slopes
@@ -19,6 +18,7 @@ from ..._read.depth import depth_of_logs
 from ..._read.expression import Expression
 from ..._read.kind import check_kind, check_sample
 from ..._read.population import Population, read_covariates
+from ..._runtime.errors import OK, AnalysisError, CepipWarning, InputError, Status, arg, listing
 from ..._store.entry import Done
 from ..._store.write import Target
 from ..program_results import Programs, correlation_table, score_cells, with_closest, with_donor_means

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, MissingError, arg, listing
 from ..._read.expression import Expression
 from ..._read.frames import identities
 from ..._read.population import Population
 from ..._read.reference import FILE_NAME, open_reference
+from ..._runtime.errors import OK, AnalysisError, CepipWarning, InputError, MissingError, arg, listing
 from ..._store.schema import Result
 from ..._store.stored import default_key, open_result, result_keys
 

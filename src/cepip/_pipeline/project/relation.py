@@ -11,13 +11,13 @@ from ..._core.blocks.matrix import Matrix
 from ..._core.blocks.scale import SCALED
 from ..._core.blocks.tapped import Tapped
 from ..._core.blocks.totals import gene_totals
-from ..._core.errors import AnalysisError, CepipWarning, Status, arg, listing
 from ..._core.partners.adjusted import Nuisance
 from ..._core.trust.controls import closest_grouping
 from ..._core.trust.replication import check_enough, correlations_with_sets, relation_evidence
 from ..._read.depth import depth_of_logs, recorded_depth
 from ..._read.expression import IN_OBS, Expression
 from ..._read.population import Population, categories
+from ..._runtime.errors import AnalysisError, CepipWarning, Status, arg, listing
 from ..._store.stored import own_columns
 from ..relation import Relation
 from ..step import Cells, copied_to_obs

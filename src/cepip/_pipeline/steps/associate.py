@@ -14,7 +14,13 @@ from ..._core.association import Association, regress
 from ..._core.compare.design import upper_half
 from ..._core.compare.thinning import keep_chances
 from ..._core.covariates import Covariates
-from ..._core.errors import (
+from ..._core.ranks.among import Places
+from ..._core.ranks.order import adjust_fdr
+from ..._core.tables import Table, stack
+from ..._read.donor_variables import DonorTable, Reference, code_outcome, reference_param, references_of
+from ..._read.molecules import Molecules
+from ..._read.population import expand_covariates
+from ..._runtime.errors import (
     OK,
     AnalysisError,
     CepipWarning,
@@ -25,12 +31,6 @@ from ..._core.errors import (
     check_number,
     listing,
 )
-from ..._core.ranks.among import Places
-from ..._core.ranks.order import adjust_fdr
-from ..._core.tables import Table, stack
-from ..._read.donor_variables import DonorTable, Reference, code_outcome, reference_param, references_of
-from ..._read.molecules import Molecules
-from ..._read.population import expand_covariates
 from ..._store.donors import DonorValues
 from ..._store.schema import Result, stored_in
 from ..equal_depth import RelationCounts, check_like_depths

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._core.arrays import Bools, Floats
-from ..._core.errors import AnalysisError, arg, check_number
 from ..._core.gate.band import BandModel, weighted_quantile
 from ..._core.ranks.order import rank
 from ..._core.smooth.settings import BasisSize, basis_size
@@ -15,6 +14,7 @@ from ..._core.smooth.smoother import PLOT_POINTS
 from ..._core.smooth.spline import Cubics
 from ..._core.tables import Table
 from ..._read.population import UNNAMED
+from ..._runtime.errors import AnalysisError, arg, check_number
 from ..._store.schema import Result, stored_in
 from ..relation import Spine
 from ..step import Figure, Run, Step, unstored

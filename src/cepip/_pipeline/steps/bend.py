@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.errors import AnalysisError, CepipWarning, check_number
-from ..._core.limits import check_count
 from ..._core.trust.bend import curvature_p, fit_two_segments, split_into_blocks
 from ..._core.trust.bootstrap import percentile_interval
+from ..._runtime.errors import AnalysisError, CepipWarning, check_number
+from ..._runtime.limits import check_count
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .fit import FitStep

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.errors import OK, check_number
 from ..._core.labels import RECOVERED
-from ..._core.limits import check_count
 from ..._core.ranks.dependence import TestResult, distance_correlation, hoeffding, jonckheere_terpstra
 from ..._core.tables import Table, stack
+from ..._runtime.errors import OK, check_number
+from ..._runtime.limits import check_count
 from ..._store.schema import Result, stored_in
 from ..step import Run, Shown, Step
 from .band import Band

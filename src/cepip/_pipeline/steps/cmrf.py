@@ -7,11 +7,11 @@ import numpy as np
 
 from ..._core.arrays import Bools, Floats, Ints
 from ..._core.cut import Cut
-from ..._core.errors import OK, AnalysisError
 from ..._core.gate.band import GateModel
 from ..._core.gate.search import SOLVED_FROM, GateSettings, run_gate
 from ..._core.labels import ANCHOR, EXCLUDED, ORIGINAL_ONLY, RECOVERED, four_groups
 from ..._core.tables import Table, spread, stack
+from ..._runtime.errors import OK, AnalysisError
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .band import Band, BandStep

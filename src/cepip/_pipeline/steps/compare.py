@@ -12,11 +12,11 @@ import pandas as pd
 from ..._core.arrays import Floats
 from ..._core.compare.design import Tested
 from ..._core.compare.model import Effect
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, arg, counted
 from ..._core.ranks.order import adjust_fdr
 from ..._core.tables import Table, stack
 from ..._read.donor_variables import DonorTable, Reference, reference_param, references_of
 from ..._read.levels import are_no_donors, as_missing
+from ..._runtime.errors import OK, AnalysisError, CepipWarning, InputError, arg, counted
 from ..._store.donors import DonorValues
 from ..._store.schema import MEAN, UNITS, Result, stored_in
 from ..._store.stored import Stored

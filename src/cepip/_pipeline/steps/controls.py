@@ -12,8 +12,6 @@ from ..._core.blocks.matrix import Matrix
 from ..._core.blocks.scale import SCALED
 from ..._core.blocks.totals import gene_totals, set_means
 from ..._core.covariates import Covariates
-from ..._core.errors import AnalysisError, CepipWarning, InputError
-from ..._core.parallel import map_analyses
 from ..._core.partners.adjusted import Adjusted, Nuisance
 from ..._core.tables import Table
 from ..._core.trust.choosing import Choice, cells_to_shuffle, null_of_choosing
@@ -24,6 +22,8 @@ from ..._read.expression import IN_OBS, Expression
 from ..._read.frames import as_names
 from ..._read.kind import check_kind
 from ..._read.population import categories
+from ..._runtime.errors import AnalysisError, CepipWarning, InputError
+from ..._runtime.parallel import map_analyses
 from ..._store.schema import Result, stored_in
 from ..._store.stored import own_columns
 from ..step import Figure, Run, Step, copied_to_obs, unstored

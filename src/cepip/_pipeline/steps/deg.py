@@ -21,13 +21,13 @@ from ..._core.deg import (
     prepare,
     reach,
 )
-from ..._core.errors import OK, AnalysisError, CepipWarning, InputError, MissingError, Status, arg, listing
 from ..._core.labels import GROUPS
-from ..._core.memory import check_fits
 from ..._core.tables import Table, stack
 from ..._read.depth import depth_of_logs
 from ..._read.expression import Expression
 from ..._read.kind import check_kind, check_sample, left_out_warnings
+from ..._runtime.errors import OK, AnalysisError, CepipWarning, InputError, MissingError, Status, arg, listing
+from ..._runtime.memory import check_fits
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step, unstored
 from .band import BandStep

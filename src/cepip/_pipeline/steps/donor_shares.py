@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ..._core.arrays import Floats, Ints
-from ..._core.errors import CepipWarning, InputError, listing
 from ..._core.labels import GROUPS
 from ..._core.tables import Table
 from ..._read.population import UNNAMED
+from ..._runtime.errors import CepipWarning, InputError, listing
 from ..._store.donors import DonorTotals, read_totals
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step, unstored

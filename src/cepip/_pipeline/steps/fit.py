@@ -8,11 +8,11 @@ import numpy as np
 from ..._core.arrays import Bools, Floats, Ints
 from ..._core.covariates import Covariates, Term, column_means
 from ..._core.cut import Cut
-from ..._core.errors import AnalysisError, arg
 from ..._core.smooth.explanatory import CurveModel, share_explained
 from ..._core.smooth.settings import Smoothing
 from ..._core.smooth.spline import Cubics
 from ..._core.tables import Table
+from ..._runtime.errors import AnalysisError, arg
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 

@@ -8,7 +8,6 @@ from scipy.special import stdtr
 
 from ..._core.arrays import Bools, Floats, Ints
 from ..._core.cut import Cut
-from ..._core.errors import NoInflectionWarning, Status, arg, check_choice, check_number
 from ..._core.ranks.concordance import spearman
 from ..._core.smooth.explanatory import CurveModel, top_share
 from ..._core.smooth.inflection import ResidualCurve, find_crossings, find_interval, gap_around
@@ -17,6 +16,7 @@ from ..._core.smooth.settings import BasisSize, basis_size
 from ..._core.smooth.smoother import PLOT_POINTS, Model
 from ..._core.smooth.spline import Cubics
 from ..._core.tables import Table
+from ..._runtime.errors import NoInflectionWarning, Status, arg, check_choice, check_number
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .fit import Fit, FitStep

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from ..._core.arrays import Floats
-from ..._core.errors import check_choice, listing
 from ..._core.tables import Table
 from ..._core.trust.verdict import percent
+from ..._runtime.errors import check_choice, listing
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Shown, Step
 from .fit import FitStep

@@ -7,12 +7,12 @@ import numpy as np
 
 from ..._core.arrays import Bools, Floats
 from ..._core.cut import Cut
-from ..._core.errors import AnalysisError, Status, arg, check_number
 from ..._core.ranks.among import concordance_among
 from ..._core.ranks.concordance import concordance
 from ..._core.smooth.explanatory import CurveModel, share_explained
 from ..._core.smooth.spline import Cubics
 from ..._core.tables import Table, spread
+from ..._runtime.errors import AnalysisError, Status, arg, check_number
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .fit import MIN_CELLS, FitStep

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..._core.arrays import Array, Floats, Ints
-from ..._core.errors import AnalysisError, CepipWarning, arg, check_number
 from ..._core.labels import MODULE_GROUPS, POST_IP
-from ..._core.limits import check_count
-from ..._core.parallel import map_analyses
 from ..._core.smooth.reliability import ON_OFF
 from ..._core.tables import Table
 from ..._core.trust.bootstrap import percentile_interval
+from ..._runtime.errors import AnalysisError, CepipWarning, arg, check_number
+from ..._runtime.limits import check_count
+from ..._runtime.parallel import map_analyses
 from ..._store.schema import Result, stored_in
 from ..step import Cells, Figure, Run, Step, advance, unstored
 from .band import Band, BandStep

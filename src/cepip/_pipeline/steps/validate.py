@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.arrays import Ints
-from ..._core.errors import AnalysisError
 from ..._core.labels import ANCHOR, LABELS, four_groups
 from ..._core.smooth.explanatory import top_share
 from ..._core.tables import Table, spread
+from ..._runtime.errors import AnalysisError
 from ..._store.schema import Result, stored_in
 from ..step import Figure, Run, Step
 from .cmrf import CmrfStep, Module

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..._core.errors import counted
 from ..._core.trust.verdict import MOSTLY, percent
 from ..._pipeline.steps.stability import STABLE_SHARE
+from ..._runtime.errors import counted
 from ..part import Part, records
 from ..text import Passage, Table, number, stated
 

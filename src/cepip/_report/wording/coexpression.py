@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ... import get
-from ..._core.errors import counted
+from ..._runtime.errors import counted
 from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records
 from ..text import FDR, TOP, Block, Passage, Table, estimate, first_of, number, p_value, series, stated

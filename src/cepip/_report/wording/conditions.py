@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._core.errors import counted
+from ..._runtime.errors import counted
 from ..._store.schema import MEAN, UNITS
 from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..._core.errors import OK, counted
 from ..._core.size_factors import MIN_GENES
+from ..._runtime.errors import OK, counted
 from ..methods import SMYTH
 from ..part import Part, records
 from ..text import TOP, Aside, Block, Passage, Table, first_of, number, p_value, sentence, series

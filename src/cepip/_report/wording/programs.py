@@ -1,7 +1,7 @@
 """The programs."""
 
-from ..._core.errors import counted
 from ..._pipeline.program_results import Programs
+from ..._runtime.errors import counted
 from ..methods import adjusted_for, values_read
 from ..part import Part, records
 from ..text import FDR, TOP, Aside, Passage, Table, first_of, number, series, stated

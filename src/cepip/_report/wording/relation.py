@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ..._core.errors import OK, counted
 from ..._core.labels import GROUPS, POST_IP, readable
 from ..._core.trust.verdict import percent
 from ..._pipeline.steps.fit import Fit
+from ..._runtime.errors import OK, counted
 from ..._store.programs import partners_in_programs
 from ..._store.stored import Stored, result_keys
 from ..methods import CEP_IP, adjusted_for, values_read

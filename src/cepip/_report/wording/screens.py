@@ -3,8 +3,8 @@
 from typing import Any
 
 from ... import get
-from ..._core.errors import OK, counted
 from ..._core.trust.verdict import percent
+from ..._runtime.errors import OK, counted
 from ..methods import CEP_IP, CS_CORE, values_read
 from ..part import Part, records
 from ..text import TOP, Passage, Table, first_of, number, p_value, sentence, series

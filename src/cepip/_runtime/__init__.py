@@ -1,0 +1,1 @@
+"""What every call needs, whatever it computes: errors, checks of arguments, threads, memory and compilation."""
