@@ -9,7 +9,7 @@ import numpy as np
 
 import cepip
 from cepip._pipeline.start import later_steps
-from cepip._pipeline.step import Cells, Run, advance
+from cepip._pipeline.step import Run, SubsetCells, advance
 from cepip._pipeline.steps.fit import FitStep
 
 
@@ -50,7 +50,7 @@ for n_cells in (100_000, 300_000):
 adata = atlas_like(100_000, 20)
 adata.obs["level"] = np.arange(adata.n_obs) % 100
 arrays = [
-    Cells(part["x"].to_numpy(), part["y"].to_numpy(), part["donor"].to_numpy(int))
+    SubsetCells(part["x"].to_numpy(), part["y"].to_numpy(), part["donor"].to_numpy(int))
     for _, part in adata.obs.groupby("level")
 ]
 steps = [FitStep(), *(step() for step in later_steps(skcs=True, cmrf=True))]

@@ -12,7 +12,7 @@ from cepip import get, tl
 from cepip._cli import main
 from cepip._cli.messages import Flags
 from cepip._cli.parser import build_parser
-from cepip._cli.replicate import Replication
+from cepip._cli.replicate import ReferenceResults
 from cepip._cli.run import analyse
 
 from support import PARTNERS, assert_same_table, quietly
@@ -94,15 +94,15 @@ def test_each_level_gets_its_own_analysis_and_is_replicated_in_its_own_cells(coh
     assert "The relation replicates" in capsys.readouterr().out
     new.obs = new.obs.rename(columns={"cell_type": "kind"})
     with pytest.raises(cepip.InputError, match=r"--groupby, or one of them as --reference-level: 'L2/3'"):
-        notes_of(new, "", Replication.open(reference, None))
-    notes_of(new, "--groupby kind --donor-key donor --compare diagnosis", Replication.open(reference, None))
+        notes_of(new, "", ReferenceResults.open(reference, None))
+    notes_of(new, "--groupby kind --donor-key donor --compare diagnosis", ReferenceResults.open(reference, None))
     for key in keys.values():
         assert get.cells(new, key=key)["ip_side"].equals(get.cells(found, key=key)["ip_side"])
     assert get.project(new, key=PROGRAMS)["replicates"].tolist() == [True, True]
     assert get.compare(new, key=PROGRAMS)["pval"].notna().all()
 
     lacking = cohort[:, cohort.var_names != "MOD8"].copy()
-    notes = notes_of(lacking, "--reference-level L2/3", Replication.open(reference, "L2/3"))
+    notes = notes_of(lacking, "--reference-level L2/3", ReferenceResults.open(reference, "L2/3"))
     assert "could not be applied. The reference's 'MOD8' is not among" in notes
     assert get.project(lacking, key=PROGRAMS)["n_genes_found"].tolist() == [8]
 

@@ -14,7 +14,7 @@ from statsmodels.api import WLS
 
 import cepip
 from cepip._core.deg import DegSettings, GroupTotals, compare_by_donor, prepare
-from cepip._core.moderated import Weights, fit_prior
+from cepip._core.moderated import DonorWeights, fit_prior
 from cepip._core.size_factors import size_factors
 from cepip._report.part import Part
 from cepip._report.prose import passages
@@ -249,7 +249,7 @@ def test_the_prior_is_recovered(prior_df):
 
 
 def test_donors_of_one_size_give_students_variance():
-    weights, differences = Weights.of(np.full((2, 9), 20)), np.random.default_rng(0).normal(size=(5, 9))
+    weights, differences = DonorWeights.of(np.full((2, 9), 20)), np.random.default_rng(0).normal(size=(5, 9))
     assert weights.df == pytest.approx(8)
     assert_allclose(weights.variance(differences), stats.sem(differences, axis=1) ** 2)
 

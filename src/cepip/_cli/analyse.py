@@ -24,7 +24,7 @@ from .._store.stored import Stored
 from .messages import about
 from .output import Findings
 from .parser import given
-from .where import Cells
+from .where import Selection
 
 _ANALYSIS, _PROGRAMS = DEFAULT_KEYS["fit"], DEFAULT_KEYS["programs"]
 _MAX_TRIED = 5
@@ -39,14 +39,14 @@ class _Attempt(NamedTuple):
     raised: list[warnings.WarningMessage]
 
 
-def analyse_gene(adata: AnnData, cells: Cells, options: Namespace) -> Findings:
+def analyse_gene(adata: AnnData, cells: Selection, options: Namespace) -> Findings:
     """Run the method on `--goi`, in all levels under one key."""
     _run_method(adata, options.goi, options.partners, options, cells=cells, groupby=options.groupby, key=_ANALYSIS)
     _check_any_level(get.summary(adata), "de")
     return Findings({_ANALYSIS: ""})
 
 
-def analyse_programs(adata: AnnData, cells: Cells, options: Namespace) -> Findings:
+def analyse_programs(adata: AnnData, cells: Selection, options: Namespace) -> Findings:
     """Find the programs, and run the method on one in each level. Each has its own GOI, and so its own key."""
     tl.programs(
         adata,
@@ -98,7 +98,7 @@ def _check_any_level(summary: pd.DataFrame, result: str) -> None:
 
 
 def _run_on_first_that_finishes(
-    adata: AnnData, gois: Sequence[str], options: Namespace, *, cells: Cells, level: str, key: str
+    adata: AnnData, gois: Sequence[str], options: Namespace, *, cells: Selection, level: str, key: str
 ) -> tuple[bool, str]:
     """Try some programs in turn. If the method finishes on none, keep what it gives for the first that has a curve.
 
@@ -150,7 +150,7 @@ def _run_method(
     partners: list[str] | None,
     options: Namespace,
     *,
-    cells: Cells,
+    cells: Selection,
     groupby: str | None,
     key: str,
 ) -> None:

@@ -18,7 +18,7 @@ from .messages import Flags
 from .output import ANNOTATED
 from .parser import ASSOCIATION_FLAGS, COMPARISON_FLAGS, DEG_FLAGS, FLAGS, METHOD_OPTIONS, PROGRAM_OPTIONS
 from .variables import Variables
-from .where import Cells
+from .where import Selection
 
 _OF_A_GOI = ("partners", "direction", "rs", "tau", "n_partners", "min_pct", "min_mean")
 _OF_ANY_RUN = {"donor_key", "groupby", "mask_obs", "layer", "gene_symbols", "use_raw", "n_jobs"}
@@ -111,7 +111,7 @@ def _drop(flags: list[str]) -> str:
     return f"Leave out {', '.join(flags)}."
 
 
-def check_names(expression: Expression, cells: Cells, table: pd.DataFrame | None, options: Namespace) -> Variables:
+def check_names(expression: Expression, cells: Selection, table: pd.DataFrame | None, options: Namespace) -> Variables:
     """Refuse genes and columns that are not there, and columns that are incomplete in the chosen cells."""
     adata = expression.adata
     _check_donors(options)

@@ -16,10 +16,10 @@ from .._store.schema import DEFAULT_KEYS
 from .._store.stored import Stored, open_result, result_keys
 from .messages import about
 from .output import Findings
-from .where import Cells, column_name
+from .where import Selection, column_name
 
 
-class Level(NamedTuple):
+class GroupLevel(NamedTuple):
     """The cells that an analysis is of."""
 
     column: str
@@ -27,11 +27,11 @@ class Level(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Replication:
+class ReferenceResults:
     """The reference's results. Those of a run by `--groupby` without `--goi` are each of one level."""
 
     reference: AnnData
-    results: dict[Stored, Level | None]
+    results: dict[Stored, GroupLevel | None]
 
     @classmethod
     def open(cls, path: Path, level: str | None) -> Self:
@@ -61,7 +61,7 @@ class Replication:
         names = (stored.params["donor_key"] for stored in self.results)
         return next((name for name in names if name in adata.obs.columns), None)
 
-    def run(self, adata: AnnData, cells: Cells, options: Namespace) -> Findings:
+    def run(self, adata: AnnData, cells: Selection, options: Namespace) -> Findings:
         """Project each result. One that cannot be, as for missing partners, ends the run only if no other can."""
         found, failures = Findings(), []
         for stored, level in self.results.items():
@@ -91,7 +91,7 @@ class Replication:
         names = listing(dict.fromkeys(level.name for level in self.results.values() if level), 30)
         return f"Name the column with its levels as --groupby, or one of them as --reference-level: {names}."
 
-    def _cells_of(self, level: Level, adata: AnnData, cells: Cells, groupby: str | None) -> Cells | None:
+    def _cells_of(self, level: GroupLevel, adata: AnnData, cells: Selection, groupby: str | None) -> Selection | None:
         if groupby is None and level.column not in adata.obs.columns:
             raise AnalysisError(
                 f"The reference was analysed by {level.column!r}, and there is no such column here. {self._choices}"
@@ -99,7 +99,9 @@ class Replication:
         by_level = cells.by_level(adata, groupby or level.column)
         return dict(zip(identities(by_level), by_level.values(), strict=True)).get(identities([level.name])[0])
 
-    def _project(self, adata: AnnData, stored: Stored, cells: Cells, groupby: str | None, options: Namespace) -> None:
+    def _project(
+        self, adata: AnnData, stored: Stored, cells: Selection, groupby: str | None, options: Namespace
+    ) -> None:
         tl.project(
             adata,
             self.reference,
@@ -118,7 +120,7 @@ class Replication:
         )
 
 
-def _level_of(stored: Stored, census: Census, groupby: str | None) -> Level | None:
+def _level_of(stored: Stored, census: Census, groupby: str | None) -> GroupLevel | None:
     """Return the level of an analysis. Its mask names it, whatever later runs have left beside it."""
     if stored.kind != "fit" or stored.is_split:
         return None
@@ -127,5 +129,5 @@ def _level_of(stored: Stored, census: Census, groupby: str | None) -> Level | No
     for column in [*named, groupby] if groupby else named:
         name = census.level(column, stored.positions())
         if name is not None and (column == groupby or mask.endswith(column_name([f"{column}={name}"]))):
-            return Level(column, name)
+            return GroupLevel(column, name)
     return None

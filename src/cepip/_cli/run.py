@@ -18,7 +18,7 @@ from .downstream import follow_up
 from .files import read_file
 from .mistakes import check_flags, check_names
 from .output import Findings, Output
-from .replicate import Replication
+from .replicate import ReferenceResults
 from .where import choose_cells
 
 
@@ -28,7 +28,7 @@ def main(options: Namespace) -> int:
     output = Output.open(options.out, figures=options.figures, annotated=options.h5ad)
     needed = [*options.compare, *options.outcomes, *options.donor_covariates]
     table = options.donor_table and read_donor_table(options.donor_table, [options.donor_key, "donor"], needed)
-    replication = options.reference and Replication.open(options.reference, options.reference_level)
+    replication = options.reference and ReferenceResults.open(options.reference, options.reference_level)
     adata = read_file(options.data, backed=options.backed)
     output.save(adata, found := analyse(adata, options, table, replication), options.data.name)
     if found.mistakes:
@@ -37,7 +37,7 @@ def main(options: Namespace) -> int:
 
 
 def analyse(
-    adata: AnnData, options: Namespace, table: pd.DataFrame | None = None, replication: Replication | None = None
+    adata: AnnData, options: Namespace, table: pd.DataFrame | None = None, replication: ReferenceResults | None = None
 ) -> Findings:
     """Check the names in the options against the data, and then do all that they ask for."""
     if replication:

@@ -21,17 +21,17 @@ _MISSING = {"na", "nan"}
 
 
 @dataclass(frozen=True)
-class Cells:
+class Selection:
     """Some cells, and how they were chosen."""
 
     mask: Bools
     conditions: tuple[str, ...] = ()
 
-    def narrowed(self, condition: str, mask: Bools) -> "Cells":
+    def narrowed(self, condition: str, mask: Bools) -> "Selection":
         """Keep those that also meet a condition."""
-        return Cells(self.mask & mask, (*self.conditions, condition))
+        return Selection(self.mask & mask, (*self.conditions, condition))
 
-    def by_level(self, adata: AnnData, groupby: str) -> dict[str, "Cells"]:
+    def by_level(self, adata: AnnData, groupby: str) -> dict[str, "Selection"]:
         """Split them by a column of `.obs`."""
         codes, levels = levels_of(column(adata.obs, groupby, "groupby").where(self.mask))
         return {level: self.narrowed(f"{groupby}={level}", codes == code) for code, level in enumerate(texts(levels))}
@@ -53,9 +53,9 @@ def column_name(conditions: Sequence[str]) -> str:
     return " & ".join(conditions).replace("/", "\N{DIVISION SLASH}")  # h5ad cannot hold a slash
 
 
-def choose_cells(adata: AnnData, where: Sequence[Sequence[str]], mask_obs: str | None) -> Cells:
+def choose_cells(adata: AnnData, where: Sequence[Sequence[str]], mask_obs: str | None) -> Selection:
     """Return the cells that pass `--mask-obs` and every `--where`, each of which is given as the shell's words."""
-    cells = Cells(np.ones(adata.n_obs, bool))
+    cells = Selection(np.ones(adata.n_obs, bool))
     if mask_obs is not None:
         if not _is_boolean(values := column(adata.obs, mask_obs, "mask_obs")):
             raise InputError(f"--mask-obs: {mask_obs!r} is not boolean. Choose by value with --where {mask_obs}=VALUE.")

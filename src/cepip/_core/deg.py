@@ -13,7 +13,7 @@ from .arrays import Array, Bools, Floats, Ints
 from .blocks.columns import Columns, map_columns
 from .blocks.matrix import Matrix, runs_of
 from .labels import GROUPS
-from .moderated import Weights, moderated_t
+from .moderated import DonorWeights, moderated_t
 from .ranks.columns import rank_sums
 from .ranks.order import adjust_fdr, normal_p, normal_z, rank_sum_variance, signed_ranks
 from .size_factors import MIN_GENES, best_measured, size_factors
@@ -147,7 +147,7 @@ def _with_size_factors(contrast: Contrast) -> Contrast:
     for part, means in contrast.in_parts(genes):
         absences[part], abundance[part] = np.sum(means == 0, axis=(0, 2)), np.einsum("sgd,sd->g", means, depths)
     means = contrast.means(genes[best_measured(absences, abundance)])
-    return replace(contrast, weights=depths * size_factors(means, depths, Weights.of(depths).shares))
+    return replace(contrast, weights=depths * size_factors(means, depths, DonorWeights.of(depths).shares))
 
 
 def compare_by_donor(contrast: Contrast, settings: DegSettings) -> dict[str, Array]:
@@ -181,7 +181,7 @@ def compare_by_donor(contrast: Contrast, settings: DegSettings) -> dict[str, Arr
 
 def _moderated(contrast: Contrast, genes: Ints) -> tuple[Floats, Floats, Floats]:
     """Return the fold change, t and p. Means are compared before the log, since those of logs follow depth."""
-    weights, depths = Weights.of(contrast.weights), contrast.weights
+    weights, depths = DonorWeights.of(contrast.weights), contrast.weights
     overall, (variance, abundance) = np.empty((2, genes.size)), np.empty((2, genes.size))
     for part, means in contrast.in_parts(genes):
         overall[:, part], variance[part] = means @ weights.shares, weights.variance(means[0] - means[1])

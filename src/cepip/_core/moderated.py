@@ -18,13 +18,13 @@ _GENES_PER_TERM, _MAX_TERMS = 10, 4
 
 
 @dataclass(frozen=True)
-class Weights:
+class DonorWeights:
     """The donors' shares of a mean. They add up to 1."""
 
     shares: Floats
 
     @classmethod
-    def of(cls, depths: Floats) -> "Weights":
+    def of(cls, depths: Floats) -> "DonorWeights":
         """Weigh donors by their total counts in two groups, given as 2 × donors."""
         noise = (1 / depths).sum(axis=0)
         # Donors differ in their true effects too, so no depth makes one worth more than three typical ones.

@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 from .._core.labels import MODULE_GROUPS, RECOVERED
 from . import layers
 from .canvas import Panel, describe
-from .cells import Cells
+from .cells import CellPlot
 from .palette import CORE, SPINE_CELLS
 from .style import RED, ink, stroke
 from .view import View
@@ -17,10 +17,10 @@ from .view import View
 _ZOOM = 0.25
 
 
-def _on_copula(title: str, step: str = "band") -> Callable[[Callable[[Axes, View, Cells], str]], Panel]:
+def _on_copula(title: str, step: str = "band") -> Callable[[Callable[[Axes, View, CellPlot], str]], Panel]:
     """Make a panel from a function that draws its layers and returns its note."""
 
-    def wrap(draw: Callable[[Axes, View, Cells], str]) -> Panel:
+    def wrap(draw: Callable[[Axes, View, CellPlot], str]) -> Panel:
         def panel(ax: Axes, view: View) -> None:
             view.need(step)
             note = draw(ax, view, layers.copula_cells(ax, view))
@@ -50,7 +50,7 @@ def _zoom_box(view: View) -> tuple[float, float, float]:
 
 
 @_on_copula("The cells by rank")
-def copula_panel(ax: Axes, view: View, cells: Cells) -> str:
+def copula_panel(ax: Axes, view: View, cells: CellPlot) -> str:
     """Draw the core on the rank scale, with the spine and both bands."""
     cells.core()
     _both_bands(ax, view)
@@ -58,7 +58,7 @@ def copula_panel(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("Spine")
-def _spine(ax: Axes, view: View, cells: Cells) -> str:
+def _spine(ax: Axes, view: View, cells: CellPlot) -> str:
     cells.add(view["core_trep"], SPINE_CELLS)
     layers.spine(ax, view)
     cells_fitted = "such cells of the reference" if view.is_projected else "these cells only"
@@ -66,14 +66,14 @@ def _spine(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("Core")
-def _core(ax: Axes, view: View, cells: Cells) -> str:
+def _core(ax: Axes, view: View, cells: CellPlot) -> str:
     cells.core()
     layers.spine(ax, view)
     return "{n_core:,.0f} of {n_cells:,.0f} cells, chosen for agreeing".format_map(view.summary)
 
 
 @_on_copula("Base band")
-def _base(ax: Axes, view: View, cells: Cells) -> str:
+def _base(ax: Axes, view: View, cells: CellPlot) -> str:
     cells.add(view["core"], CORE)
     layers.spine(ax, view)
     layers.band(ax, view, adaptive=False)
@@ -81,7 +81,7 @@ def _base(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("Adaptive band")
-def _adaptive(ax: Axes, view: View, cells: Cells) -> str:
+def _adaptive(ax: Axes, view: View, cells: CellPlot) -> str:
     cells.add(view["core"], CORE)
     _both_bands(ax, view)
     u, v, height = _zoom_box(view)
@@ -91,7 +91,7 @@ def _adaptive(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("Zoom on the widening")
-def _zoom(ax: Axes, view: View, cells: Cells) -> str:
+def _zoom(ax: Axes, view: View, cells: CellPlot) -> str:
     (u, v, height), grid, bw = _zoom_box(view), view.table("spine"), view.params["bw"]
     ax.set(xlim=(u - _ZOOM, u + _ZOOM), ylim=(v - height, v + height))
     for axis, centre, half in ((ax.xaxis, u, _ZOOM), (ax.yaxis, v, height)):
@@ -111,7 +111,7 @@ def _zoom(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("Candidates")
-def _candidates(ax: Axes, view: View, cells: Cells) -> str:
+def _candidates(ax: Axes, view: View, cells: CellPlot) -> str:
     cells.anchors()
     cells.candidates()
     _both_bands(ax, view)
@@ -119,7 +119,7 @@ def _candidates(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("Band")
-def candidates_panel(ax: Axes, view: View, cells: Cells) -> str:
+def candidates_panel(ax: Axes, view: View, cells: CellPlot) -> str:
     """Draw the band with the cells that it gains and loses."""
     cells.anchors()
     cells.candidates()
@@ -130,7 +130,7 @@ def candidates_panel(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("After the gate", "cmrf")
-def gated_panel(ax: Axes, view: View, cells: Cells) -> str:
+def gated_panel(ax: Axes, view: View, cells: CellPlot) -> str:
     """Draw what the gate kept and removed."""
     cells.anchors()
     cells.labelled("cell_class", RECOVERED)
@@ -141,7 +141,7 @@ def gated_panel(ax: Axes, view: View, cells: Cells) -> str:
 
 
 @_on_copula("Final Module", "cmrf")
-def final_panel(ax: Axes, view: View, cells: Cells) -> str:
+def final_panel(ax: Axes, view: View, cells: CellPlot) -> str:
     """Draw the Module."""
     cells.labelled("group", *MODULE_GROUPS)
     cells.rest(~view["in_module"], "Not in the Module")

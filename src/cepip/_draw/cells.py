@@ -9,7 +9,7 @@ from .._core.arrays import Bools, Floats
 from .._read.frames import as_floats, column, is_numeric, levels_of, texts
 from .._runtime.errors import counted
 from .canvas import colorbar
-from .palette import CORE, IN_BASE_BAND, IN_WIDENING, Kind, column_kinds
+from .palette import CORE, IN_BASE_BAND, IN_WIDENING, CellStyle, column_kinds
 from .spots import Spots
 from .style import area, backing, faint, ink, is_dark, lightness, small, stroke
 from .text import entry
@@ -25,7 +25,7 @@ _ALL_IN_ONE = 1600
 """The area of a pile that holds every cell."""
 
 
-class Cells:
+class CellPlot:
     """Draws kinds of cells in one pair of coordinates, with their counts in the legend.
 
     A pile of identical cells is a disc whose area shows its size, and the largest is labelled with its count.
@@ -37,7 +37,7 @@ class Cells:
         self._piled, self._pile_z = np.zeros(len(spots.pile_places)), 2.99
         self._pile_label: Annotation | None = None
 
-    def add(self, cells: Bools, kind: Kind, *, scale: float = 1, z: float = 2, alpha: float = 0.8) -> None:
+    def add(self, cells: Bools, kind: CellStyle, *, scale: float = 1, z: float = 2, alpha: float = 0.8) -> None:
         """Draw some of the cells."""
         shown, is_cross = self.spots.visible(cells), kind.marker == "x"
         is_lost = not is_cross and is_dark() and lightness(kind.color) < 0.25
@@ -59,7 +59,7 @@ class Cells:
 
     def rest(self, cells: Bools, name: str) -> None:
         """Draw cells in grey, below the others."""
-        self.add(cells, Kind(name, faint()), z=BELOW)
+        self.add(cells, CellStyle(name, faint()), z=BELOW)
 
     def labelled(self, name: str, *codes: int) -> None:
         """Draw the cells with some of the codes of a stored label, or with any."""
@@ -119,7 +119,7 @@ class Cells:
 
     def removed(self) -> None:
         """Draw the candidates that the gate removed as crosses."""
-        self.add(self.view.candidates & ~self.view.recovered, Kind("Removed", ink(), "x"), scale=1.2, z=2.5)
+        self.add(self.view.candidates & ~self.view.recovered, CellStyle("Removed", ink(), "x"), scale=1.2, z=2.5)
 
     def _add_piles(self, cells: Bools, colors: str | Floats) -> None:
         """Grow the piles by a ring of these cells. `colors` is one for all piles, or a row for each."""

@@ -28,14 +28,14 @@ _NOT_TESTED = {
 
 
 @dataclass(frozen=True)
-class Shown:
+class Subject:
     """The variable and the program that a figure is of."""
 
     variable: str
     program: str | None
 
     @classmethod
-    def of(cls, view: View, variable: str | None, program: str | None) -> "Shown":
+    def of(cls, view: View, variable: str | None, program: str | None) -> "Subject":
         """Check the user's choices, and make those that were left open."""
         variables = view.params["compare"]["variables"]
         check_choice("variable", variable := variables[0] if variable is None else variable, variables)
@@ -62,7 +62,7 @@ class Shown:
         return rows if every_program or self.program is None else rows[rows["program"] == self.program]
 
 
-def samples_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
+def samples_panel(shown: Subject, trait: str, ax: Axes, view: View) -> None:
     """Draw each sample's value against the variable, with a donor's samples joined."""
     tests, points = shown.rows(view, "compare", trait), shown.rows(view, "compare_samples", trait)
     if points.empty or (points := points.dropna(subset="value").sort_values("x", kind="stable")).empty:
@@ -111,7 +111,7 @@ def _test_text(row: pd.Series) -> str:
     return f"{text}; could be other cells' RNA" if row["could_be_ambient"] else text
 
 
-def curves_panel(shown: Shown, ax: Axes, view: View) -> None:
+def curves_panel(shown: Subject, ax: Axes, view: View) -> None:
     """Draw each condition's curve beside that of all cells, and the threshold that they share."""
     view.need("compare")
     curves = view.stored.table("compare_curves", view.subset, ["variable"])
@@ -128,7 +128,7 @@ def curves_panel(shown: Shown, ax: Axes, view: View) -> None:
     describe(ax, view, f"Curves by {shown.variable}", "Each is fitted to its own cells", **layers.relation_names(view))
 
 
-def programs_panel(shown: Shown, trait: str, ax: Axes, view: View) -> None:
+def programs_panel(shown: Subject, trait: str, ax: Axes, view: View) -> None:
     """Draw the programs' differences in one trait, with their intervals."""
     rows = shown.rows(view, "compare", trait, every_program=True)
     if (found := rows.dropna(subset="estimate")).empty:

@@ -9,9 +9,9 @@ from .._runtime.errors import OK, AnalysisError, MissingError, listing
 from .._store.matrices import gene_matrix, pair_table
 from .callouts import label_points
 from .canvas import colorbar, describe
-from .cells import Cells
+from .cells import CellPlot
 from .layout import rows_shape
-from .palette import Kind
+from .palette import CellStyle
 from .spots import Spots
 from .style import BLUE, RED, dashed
 from .ticks import name_ticks
@@ -110,7 +110,7 @@ def comparison_panel(genes: list[str] | None, other: View, ax: Axes, view: View)
     if shared.empty:
         raise AnalysisError("the two runs have no pair of genes in common.")
     x, y = theirs[shared].to_numpy(), own[shared].to_numpy()
-    Cells(ax, view, Spots(x, y), "pair").add(np.ones(x.size, bool), Kind("Pairs", BLUE))
+    CellPlot(ax, view, Spots(x, y), "pair").add(np.ones(x.size, bool), CellStyle("Pairs", BLUE))
     ax.axline((0, 0), slope=1, **dashed())
     text = f"{x.size:,} pairs; median absolute change {np.median(np.abs(y - x)):.3f}"
     describe(
@@ -131,9 +131,9 @@ def difference_panel(fdr: float, n_labels: int, ax: Axes, view: View) -> None:
         raise AnalysisError("no pair of genes could be tested.")
     first, second = view.summary["first"], view.summary["second"]
     x, y, differs = pairs["est_first"].to_numpy(), pairs["est_second"].to_numpy(), (pairs["pval_adj"] < fdr).to_numpy()
-    points = Cells(ax, view, Spots(x, y), "pair")
-    points.add(differs & (y >= x), Kind(f"Higher in {second}", RED), scale=3)
-    points.add(differs & (y < x), Kind(f"Lower in {second}", BLUE), scale=3)
+    points = CellPlot(ax, view, Spots(x, y), "pair")
+    points.add(differs & (y >= x), CellStyle(f"Higher in {second}", RED), scale=3)
+    points.add(differs & (y < x), CellStyle(f"Lower in {second}", BLUE), scale=3)
     points.rest(~differs, "No evidence")
     ax.plot([-1, 1], [-1, 1], **dashed())
     ax.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05))

@@ -9,7 +9,7 @@ from .._core.trust.verdict import percent
 from .._runtime.errors import counted
 from . import layers
 from .canvas import describe
-from .cells import Cells
+from .cells import CellPlot
 from .palette import TOP_EP
 from .spots import Spots, binned_means
 from .style import BLUE, ORANGE, RED, area, ink, small, stroke
@@ -81,7 +81,7 @@ def fit_panel(ax: Axes, view: View, *, color: str | None = None, trep: bool = Fa
     describe(ax, view, f"{view.x_name} and its partners", " ".join(notes), **layers.relation_names(view))
 
 
-def _trep_cells(cells: Cells, view: View, is_trep: Bools) -> None:
+def _trep_cells(cells: CellPlot, view: View, is_trep: Bools) -> None:
     if not view.has_ip:
         cells.add(is_trep, TOP_EP)
         cells.rest(~is_trep, "Other cells")
@@ -113,7 +113,7 @@ def residual_panel(ax: Axes, view: View, *, binned: bool = False) -> None:
         view.need("inflection_point")
     top, z = view["top_ep"], view.params["z"]
     residuals = view["y"] - view["ip_fitted" if "ip_fitted" in view.stored.cell_values else "fitted"]
-    Cells(ax, view, Spots(view["x"], residuals)).add(top, TOP_EP)
+    CellPlot(ax, view, Spots(view["x"], residuals)).add(top, TOP_EP)
     ax.axhline(0, color=ink(), lw=stroke(1.6), zorder=3, label=layers.curve_name(view))
     chosen = view.fitted("best-explained")
     layers.curve(ax, grid, f"Curve of {chosen} only", ORANGE, z=z, ls="-.", start=view.gap_end)

@@ -16,15 +16,15 @@ from .._core.labels import ANCHOR, RECOVERED
 from .._runtime.errors import AnalysisError
 from . import layers
 from .canvas import Panel, colorbar, describe
-from .cells import Cells
+from .cells import CellPlot
 from .classes import counts_panel, distances_panel, recovered_panel
-from .palette import Kind
+from .palette import CellStyle
 from .style import RED, TEAL, area, dashed, faint, ink, stroke
 from .text import p_text
 from .ticks import name_ticks, percent_ticks
 from .view import View
 
-_POOL = Kind("Anchors and candidates", "#C77CB0")
+_POOL = CellStyle("Anchors and candidates", "#C77CB0")
 _MAX_STICKS = 500
 
 
@@ -64,7 +64,7 @@ class _Stage:
         return f"{self.name.capitalize()} step: {self.step['n_removed']:,} candidates removed"
 
     @property
-    def sets(self) -> tuple[Kind, Kind]:
+    def sets(self) -> tuple[CellStyle, CellStyle]:
         return self.view.kinds("cell_class")["Original + Refined"], _POOL
 
     def rows(self, table: str, stage: str | None = None) -> pd.DataFrame:
@@ -120,7 +120,7 @@ def _strata(ax: Axes, view: View, stage: _Stage) -> None:
     cells, ends = layers.copula_cells(ax, view), stage.rows("gate_strata")["u_max"].to_numpy()
     strata = stage.strata(ends)
     for stratum, color in enumerate(colormaps["viridis"](np.linspace(0.2, 0.92, ends.size))):
-        cells.add(strata == stratum, Kind(f"{stratum + 1}", to_hex(color)))
+        cells.add(strata == stratum, CellStyle(f"{stratum + 1}", to_hex(color)))
     ax.vlines(ends[:-1], 0, 1, color=ink(), ls=":", lw=stroke(0.7), zorder=3)
     describe(ax, view, "Strata of the folds", stage.text, **layers.copula_names(view))
 
@@ -186,7 +186,7 @@ def _differences(ax: Axes, view: View, stage: _Stage) -> None:
 def _queue(ax: Axes, view: View, stage: _Stage) -> None:
     if not view.summary["n_candidates"]:
         raise AnalysisError("there are no candidates, as every cell in the band is in the core.")
-    cells = Cells(ax, view, view.spots("removal_order", "gate_residual"))
+    cells = CellPlot(ax, view, view.spots("removal_order", "gate_residual"))
     cells.removed()
     cells.labelled("cell_class", RECOVERED)
     ax.locator_params("x", nbins=2, integer=True)

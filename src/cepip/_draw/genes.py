@@ -10,14 +10,14 @@ from .._runtime.errors import OK, AnalysisError, MissingError, counted
 from .callouts import label_points
 from .canvas import colorbar, describe
 from .layout import rows_that_fit
-from .palette import Kind
+from .palette import CellStyle
 from .style import BLUE, RED, area, dashed, faint, ink, stroke
 from .ticks import name_ticks, percent_ticks
 from .view import View
 
 _MAX_LABELS, _MAX_ROWS = 20, 30
 _TESTS = {"moderated": "Moderated t-test", "wilcoxon": "Wilcoxon's test"}
-_PARTNERS, _OPPOSED = Kind("Partners", RED), Kind("Opposed genes", BLUE)
+_PARTNERS, _OPPOSED = CellStyle("Partners", RED), CellStyle("Opposed genes", BLUE)
 
 
 def _minus_log10(p: pd.Series) -> pd.Series:
@@ -25,7 +25,7 @@ def _minus_log10(p: pd.Series) -> pd.Series:
     return -np.log10(p.clip(lower=p[p > 0].min() if (p > 0).any() else 1e-300))
 
 
-def _points(ax: Axes, x: pd.Series, y: pd.Series, kind: Kind, size: float) -> None:
+def _points(ax: Axes, x: pd.Series, y: pd.Series, kind: CellStyle, size: float) -> None:
     label = f"{kind.name} ({len(x):,})"
     ax.scatter(x, y, area(size), color=kind.color, lw=0, alpha=0.85, label=label, rasterized=len(x) > 2000, zorder=2)
 
@@ -66,7 +66,7 @@ def screen_panel(goi: str | None, ax: Axes, view: View) -> None:
     _points(ax, x[partners], y[partners], _PARTNERS, 24)
     if opposed.any():
         _points(ax, x[opposed], y[opposed], _OPPOSED, 24)
-    _points(ax, x[~passes], y[~passes], Kind("Do not pass", faint()), 18)
+    _points(ax, x[~passes], y[~passes], CellStyle("Do not pass", faint()), 18)
     for side in np.unique(np.where(x < 0, -1, 1)):
         ax.axvline(side * limits[0], **dashed())
         ax.axhline(limits[1] * (side if rule == "rank" else 1), **dashed())
@@ -84,7 +84,7 @@ def _evidence(goi: str, pairs: pd.DataFrame, fdr: float, ax: Axes, view: View) -
         _passing(pairs, view),
         view.table("ranking").iloc[0][["n_cells", "n_genes"]],
     )
-    kinds = (_PARTNERS, _OPPOSED, Kind("Pass, but weaker", ink(0.6)), Kind("Do not pass", faint()))
+    kinds = (_PARTNERS, _OPPOSED, CellStyle("Pass, but weaker", ink(0.6)), CellStyle("Do not pass", faint()))
     shown = pairs.assign(
         size=-pairs["r"].abs(), kind=np.select([partners, opposed, pairs["pval_adj"] < fdr], [0, 1, 2], 3)
     )
@@ -120,7 +120,7 @@ def volcano_panel(contrast: str, ax: Axes, view: View) -> None:
     first, second = (view.kinds("group")[group] for group in contrast.split("_vs_"))
     defining = genes["defines_state"]
     found, rest = significant & ~defining, ~significant & ~defining
-    _points(ax, x[rest], y[rest], Kind("Not significant", faint()), 7)
+    _points(ax, x[rest], y[rest], CellStyle("Not significant", faint()), 7)
     for group, side in ((first, found & (x > 0)), (second, found & (x < 0))):
         _points(ax, x[side], y[side], group._replace(name=f"Up in “{group.name}”"), 12)
     if defining.any():
@@ -152,7 +152,7 @@ def scan_panel(ax: Axes, view: View) -> None:
     points = ax.scatter(
         with_ip["n_partners"], with_ip["de"], area(26), with_ip["iprs"], vmin=0, vmax=1, lw=0, zorder=2, label=label
     )
-    _points(ax, without["n_partners"], without["de"], Kind("Without", faint()), 20)
+    _points(ax, without["n_partners"], without["de"], CellStyle("Without", faint()), 20)
     colorbar(ax, points, "clarity of the split (IPRS)")
     ax.margins(0.08)
     ax.locator_params("x", integer=True, min_n_ticks=1)

@@ -6,16 +6,16 @@ from matplotlib.axes import Axes
 
 from .._core.arrays import Floats
 from .._core.trust.verdict import percent
-from .cells import Cells
+from .cells import CellPlot
 from .style import BLUE, INDIGO, ORANGE, TEAL, dashed, ink, stroke
 from .view import View
 
 SPLIT = "Split point (IP)"
 
 
-def relation_cells(ax: Axes, view: View) -> Cells:
+def relation_cells(ax: Axes, view: View) -> CellPlot:
     """Set up the composite against the GOI."""
-    return Cells(ax, view, view.spots("x", "y"))
+    return CellPlot(ax, view, view.spots("x", "y"))
 
 
 def relation_names(view: View) -> dict[str, str]:
@@ -38,10 +38,10 @@ def explainer(view: View) -> str:
     return view.fitted("curve") if view.is_projected else view.x_name
 
 
-def copula_cells(ax: Axes, view: View) -> Cells:
+def copula_cells(ax: Axes, view: View) -> CellPlot:
     """Set up the square of the two rank scales."""
     unit_square(ax)
-    return Cells(ax, view, view.spots("u", "v"))
+    return CellPlot(ax, view, view.spots("u", "v"))
 
 
 def unit_square(ax: Axes) -> None:

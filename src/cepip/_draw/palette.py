@@ -14,7 +14,7 @@ from .._store.stored import Stored, result_keys
 from .style import BLUE, ORANGE
 
 
-class Kind(NamedTuple):
+class CellStyle(NamedTuple):
     """How some cells are drawn."""
 
     name: str
@@ -23,25 +23,25 @@ class Kind(NamedTuple):
 
 
 # Selections that have no labels in `.obs`. Their colours are none of those that have.
-CORE = Kind("Core", "#AEB84F")
-SPINE_CELLS = Kind("Best-explained core cells", "#5F7A1E")
-TOP_EP = Kind("Best-explained cells (TREP)", "#A78B7A")
-IN_BASE_BAND = Kind("Candidates, base band", BLUE)
-IN_WIDENING = Kind("Candidates, widening", ORANGE)
+CORE = CellStyle("Core", "#AEB84F")
+SPINE_CELLS = CellStyle("Best-explained core cells", "#5F7A1E")
+TOP_EP = CellStyle("Best-explained cells (TREP)", "#A78B7A")
+IN_BASE_BAND = CellStyle("Candidates, base band", BLUE)
+IN_WIDENING = CellStyle("Candidates, widening", ORANGE)
 
 _MARKERS = {"Recovered": "D", "Original only": "v"}
 
 
-def kinds_of(stored: Stored, name: str) -> dict[str, Kind]:
+def kinds_of(stored: Stored, name: str) -> dict[str, CellStyle]:
     """Return the kinds of a stored label, in the order of their codes, with any colours that the user has set."""
     names = readable(name, uses_cmrf=bool(stored.entry["uses_cmrf"]))
     return {
-        label: Kind(names[label], to_hex(color), _MARKERS.get(label, "o"))
+        label: CellStyle(names[label], to_hex(color), _MARKERS.get(label, "o"))
         for label, color in stored.colors(name).items()
     }
 
 
-def column_kinds(adata: AnnData, name: str) -> dict[str, Kind]:
+def column_kinds(adata: AnnData, name: str) -> dict[str, CellStyle]:
     """Return the kinds of a column of `.obs` by level, in the colours that scanpy gives them."""
     values = column(adata.obs, name, "color")
     levels = texts(pd.Categorical(values).categories)
@@ -49,7 +49,9 @@ def column_kinds(adata: AnnData, name: str) -> dict[str, Kind]:
     if len(colors) < len(levels) or not all(map(is_color_like, colors)):
         colors = default_colors(len(levels))
     names = _own_names(adata, name)
-    return {level: Kind(names.get(level, level), to_hex(color)) for level, color in zip(levels, colors, strict=False)}
+    return {
+        level: CellStyle(names.get(level, level), to_hex(color)) for level, color in zip(levels, colors, strict=False)
+    }
 
 
 def level_colors(adata: AnnData, name: str | None, levels: list[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from .._core.trust.verdict import percent
 from .._runtime.errors import OK, AnalysisError, InputError, check_choice, counted
 from . import layers
 from .canvas import describe
-from .cells import Cells
+from .cells import CellPlot
 from .spots import Spots, binned_means
 from .style import BLUE, ORANGE, area, dashed, faint, ink, muted, stroke
 from .text import p_text
@@ -22,7 +22,7 @@ def reference_panel(ax: Axes, view: View) -> None:
     """Draw the reference's cells, or a sample of them, around its curve."""
     view.need("fit")
     table, values = view.table("reference_cells"), view.summary
-    cells = Cells(ax, view, Spots(table["x"].to_numpy(), table["y"].to_numpy()))
+    cells = CellPlot(ax, view, Spots(table["x"].to_numpy(), table["y"].to_numpy()))
     if view.has_ip:
         for code, kind in enumerate(view.kinds("ip_side").values()):
             cells.add(table["side"].to_numpy() == code, kind)

@@ -7,7 +7,7 @@ from .._core.labels import ANCHOR, EXCLUDED, ORIGINAL_ONLY, RECOVERED
 from .._core.ranks.order import rank
 from . import layers
 from .canvas import describe
-from .cells import BELOW, Cells
+from .cells import BELOW, CellPlot
 from .spots import Spots
 from .style import dashed
 from .view import View
@@ -16,7 +16,7 @@ from .view import View
 def pitcher_panel(ax: Axes, view: View) -> None:
     """Draw the two scores against each other, with the gates of the core."""
     view.need("skcs" if view.is_projected else "fit")  # a core that is too small still has its own cells' scores
-    Cells(ax, view, view.spots("s_score", "k_score")).core()
+    CellPlot(ax, view, view.spots("s_score", "k_score")).core()
     _gates(ax, view, view.params["s_min"], view.params["k_min"])
     among = "In the reference" if view.is_projected else "Over all cells"
     note = f"The core passes both gates. {among}, " + "Spearman {rho:.2f} and Kendall {tau:.2f}."
@@ -33,7 +33,7 @@ def module_panel(ax: Axes, view: View) -> None:
     """Draw the classes on the ranked scores."""
     view.need("cmrf")
     s, k = view["s_score"], view["k_score"]
-    cells = Cells(ax, view, Spots(*(rank(score).average / (s.size + 1) for score in (s, k))))
+    cells = CellPlot(ax, view, Spots(*(rank(score).average / (s.size + 1) for score in (s, k))))
     cells.labelled("cell_class", ANCHOR, RECOVERED, ORIGINAL_ONLY)
     cells.add(view["cell_class"] == EXCLUDED, view.kinds("cell_class")["Excluded"], z=BELOW)
     gates = ((np.sum(score <= view.params[name]) + 0.5) / (s.size + 1) for score, name in ((s, "s_min"), (k, "k_min")))

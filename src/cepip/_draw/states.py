@@ -9,7 +9,7 @@ from .._read.frames import in_memory
 from .._runtime.errors import InputError, MissingError, listing
 from . import layers
 from .canvas import describe
-from .cells import Cells
+from .cells import CellPlot
 from .spots import Spots
 from .view import View
 
@@ -35,7 +35,7 @@ def states_panel(places: Floats, basis: str, ax: Axes, view: View) -> None:
     view.need("inflection_point")
     states = np.full(len(places), -1, np.int8)
     states[view.rows] = view["ip_side"]
-    cells = Cells(ax, view, Spots(*places.T))
+    cells = CellPlot(ax, view, Spots(*places.T))
     for code, kind in enumerate(view.kinds("ip_side").values()):
         cells.add(states == code, kind)
     if (states < 0).any():

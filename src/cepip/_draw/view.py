@@ -12,7 +12,7 @@ from .._pipeline.step import STEPS
 from .._read.population import WHOLE
 from .._runtime.errors import OK, AnalysisError, InputError
 from .._store.stored import Stored
-from .palette import Kind, kinds_of
+from .palette import CellStyle, kinds_of
 from .spots import Spots, binned_means
 
 
@@ -137,7 +137,7 @@ class View:
         """The composite, for a sentence."""
         return "the partners' negated mean" if self.params["direction"] == "negative" else "the partners' mean"
 
-    def kinds(self, name: str) -> dict[str, Kind]:
+    def kinds(self, name: str) -> dict[str, CellStyle]:
         """Return how each of a stored label's values is named and drawn."""
         return kinds_of(self.stored, name)
 

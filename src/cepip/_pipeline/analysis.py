@@ -21,7 +21,7 @@ from .._store.stored import Stored
 from .._store.write import Target
 from .inherited import inherited_expression, inherited_log_depth
 from .relation import Relation
-from .step import Cells, Run, Step, copied_to_obs
+from .step import Run, Step, SubsetCells, copied_to_obs
 from .steps.fit import Fit, FitStep
 from .subsets import advance_all, for_each, store
 
@@ -119,11 +119,11 @@ class Analysis:
             if not np.allclose(found, expected[cells, : found.shape[1]], rtol=1e-5, atol=1e-6, equal_nan=True):
                 raise InputError(f"The values in {expression.slot} are not those that the fit read. {way_round}")
 
-    def _as_read(self, subset: str) -> Cells:
+    def _as_read(self, subset: str) -> SubsetCells:
         if "x_observed" not in self.stored.cell_values:
             return self.runs[subset].cells
         x, y = (self.stored.values(f"{axis}_observed")[self.stored.rows[subset]] for axis in "xy")
-        return Cells(x, y)
+        return SubsetCells(x, y)
 
 
 def load_runs(stored: Stored, steps: Iterable[type[Step]]) -> dict[str, Run]:
@@ -133,6 +133,6 @@ def load_runs(stored: Stored, steps: Iterable[type[Step]]) -> dict[str, Run]:
     for subset in stored.subsets:
         own = {kind: by_subset[subset] for kind, by_subset in results.items()}
         fit = cast(Fit, own[Fit])
-        given = Cells(fit.x, fit.y if fit.y_unadjusted is None else fit.y_unadjusted, fit.donor)
+        given = SubsetCells(fit.x, fit.y if fit.y_unadjusted is None else fit.y_unadjusted, fit.donor)
         runs[subset] = Run(given, smoothing, fit.y, own)
     return runs

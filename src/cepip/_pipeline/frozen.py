@@ -11,7 +11,7 @@ from .._core.arrays import Bools, Floats, Ints
 from .._core.cut import Cut
 from .._core.ranks.among import Places
 from .._runtime.errors import OK
-from .step import Cells, Run, Step
+from .step import Run, Step, SubsetCells
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Frozen:
         """The GOI, held at the ends of the reference's range, since a curve says nothing beyond them."""
         return np.clip(self.x.values, self.run.cells.x.min(), self.run.cells.x.max())
 
-    def label(self, steps: Sequence[Step], cells: Cells) -> Run:
+    def label(self, steps: Sequence[Step], cells: SubsetCells) -> Run:
         """Label the new cells by some of the method's steps."""
         run = Run(replace(cells, x=self.x.values), self.run.smoothing, self.y.values)
         for step in steps:

@@ -26,7 +26,7 @@ from .._store.stored import Stored, is_result, open_result
 from .._store.write import Target
 from .relation import Relation
 from .screen import Screener, values_checksum
-from .step import Cells, Run, Step, advance
+from .step import Run, Step, SubsetCells, advance
 from .steps.fit import FitStep
 from .subsets import for_each, store
 
@@ -82,7 +82,7 @@ def run_scan(
     def scan_subset(subset: str) -> Scanned:
         partners = _stored_partners(screen, subset, population, gois) if screen else _default_partners(screener, subset)
         at = population.subsets[subset]
-        cells = Cells(
+        cells = SubsetCells(
             np.empty(0), np.empty(0), population.donors_at(at), covariates.take(at) if covariates.terms else None
         )
         scanner = _Scanner(np.empty(0), cells, relation, fit, later)
@@ -142,7 +142,7 @@ class _Scanner:
     """Analyses one GOI at a time, from rows of a genes × cells array."""
 
     values: Floats
-    cells: Cells
+    cells: SubsetCells
     relation: Relation
     fit: FitStep
     later: Sequence[Step]

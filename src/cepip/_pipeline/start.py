@@ -23,7 +23,7 @@ from .._store.write import Target
 from .measures import Measures
 from .relation import Relation
 from .screen import Screener
-from .step import Cells, Run, Step, copied_to_obs
+from .step import Run, Step, SubsetCells, copied_to_obs
 from .steps.band import BandStep
 from .steps.cmrf import CmrfStep
 from .steps.fit import Fit, FitStep
@@ -120,7 +120,7 @@ def start_analysis(
     for subset, x, y, about in pairs:
         at = population.subsets[subset]
         own = covariates.take(at) if covariates.terms else None
-        cells = Cells(x, y, population.donors_at(at), own, None if y_spine is None else y_spine[at])
+        cells = SubsetCells(x, y, population.donors_at(at), own, None if y_spine is None else y_spine[at])
         keep, inputs[subset] = choose_cells(cells, about, population, relation)
         if about.status == OK:
             inputs[subset] = measures.added_to(inputs[subset], relation.goi, at[keep])
@@ -192,7 +192,7 @@ def _find_partners(screener: Screener, subset: str, sign: int, *, by_rank: bool)
     return replace(about, partners={"partner": screen.names[partners]})
 
 
-def choose_cells(cells: Cells, about: Fit, population: Population, relation: Relation) -> tuple[np.ndarray, Fit]:
+def choose_cells(cells: SubsetCells, about: Fit, population: Population, relation: Relation) -> tuple[np.ndarray, Fit]:
     """Mark the cells that are to be analysed, and count each donor's."""
     keep, donors = usable_cells(cells.x, cells.donors, relation.expressed_only, relation.min_donor_cells or 0)
     about = replace(about, n_cells=int(keep.sum()))

@@ -25,7 +25,7 @@ STEPS: dict[str, type["Step"]] = {}
 
 
 @dataclass(frozen=True)
-class Cells:
+class SubsetCells:
     """One subset's input."""
 
     x: Floats
@@ -34,18 +34,18 @@ class Cells:
     covariates: Covariates | None = None
     y_spine: Floats | None = None
 
-    def take(self, at: Array) -> "Cells":
+    def take(self, at: Array) -> "SubsetCells":
         """Narrow to some cells."""
         donors = None if self.donors is None else self.donors[at]
         y_spine = None if self.y_spine is None else self.y_spine[at]
-        return Cells(self.x[at], self.y[at], donors, self.covariates and self.covariates.take(at), y_spine)
+        return SubsetCells(self.x[at], self.y[at], donors, self.covariates and self.covariates.take(at), y_spine)
 
 
 @dataclass
 class Run:
     """One subset's input, and what the steps so far have found: `run[Core].core_trep`."""
 
-    cells: Cells
+    cells: SubsetCells
     smoothing: Smoothing
     y: Floats
     """The composite as analysed: after the fit, that is less the covariates' effects."""

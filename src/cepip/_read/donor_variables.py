@@ -16,7 +16,7 @@ from .levels import control_among
 
 DonorTable: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 Level: TypeAlias = str | bool | float
-Reference: TypeAlias = Level | Mapping[str, Level] | None
+Baseline: TypeAlias = Level | Mapping[str, Level] | None
 
 _MAX_LEVELS_LIKE_NUMBERS = 6
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1)+", re.IGNORECASE)
@@ -58,12 +58,12 @@ def check_not_mistyped(values: pd.Series, name: str) -> None:
         raise InputError(f"{name!r} has levels that differ only in case or spaces: {listing(text[alike])}. Use one.")
 
 
-def reference_param(reference: Reference) -> Level | list[str] | None:
+def reference_param(reference: Baseline) -> Level | list[str] | None:
     """Return `reference` as it can be stored: a column's name may have a slash, which a key of `.uns` may not."""
     return [f"{name}={level}" for name, level in reference.items()] if isinstance(reference, Mapping) else reference
 
 
-def references_of(variables: Mapping[str, pd.Series], reference: Reference) -> dict[str, str]:
+def references_of(variables: Mapping[str, pd.Series], reference: Baseline) -> dict[str, str]:
     """Return the reference level of the variables that get one. A single level goes to each variable that has it."""
     if reference is None:
         return {}

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from .._core.arrays import Bools, Floats, Ints
 from .._core.blocks.dealt import Dealer, Dealt
-from .._core.blocks.kind import SMOOTHED, Kind, expected_detected, judge_cells, sample_cells
+from .._core.blocks.kind import SMOOTHED, ValueKind, expected_detected, judge_cells, sample_cells
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import LOG, Scale
 from .._core.blocks.totals import CellTotals, cell_totals
@@ -217,12 +217,12 @@ class Expression:
         return sample_cells(self.matrix if self.cells is None else self.matrix.take_cells(self.cells))
 
     @cached_property
-    def kind(self) -> Kind:
+    def kind(self) -> ValueKind:
         """What those cells hold."""
         rows, cells, genes = self.sample
         donors = None if self.within is None or self.cells is None else self.within[np.searchsorted(self.cells, cells)]
         kind = judge_cells(rows, self.is_rna[genes], donors)
-        return Kind(SMOOTHED) if kind.name == LOG and not kind.step_share and self._has_too_few_zeros() else kind
+        return ValueKind(SMOOTHED) if kind.name == LOG and not kind.step_share and self._has_too_few_zeros() else kind
 
     def _has_too_few_zeros(self) -> bool:
         """Whether the cells show more genes than their recorded counts can have detected."""

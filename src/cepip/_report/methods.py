@@ -9,36 +9,36 @@ from .part import Part
 from .text import series
 
 
-class Reference(NamedTuple):
+class Citation(NamedTuple):
     """A paper, which is listed if the paragraph has its tag."""
 
     tag: str
     text: str
 
 
-CEP_IP = Reference(
+CEP_IP = Citation(
     "Wong 2026a",
     "Wong KK. CEP-IP: An explainable framework for cell subpopulation identification in single-cell transcriptomics. "
     "Computer Methods and Programs in Biomedicine 282, 109372 (2026). doi:10.1016/j.cmpb.2026.109372",
 )
-CMRF = Reference(
+CMRF = Citation(
     "Wong 2026b",
     "Wong KK. CEP-IP with CMRF in SEA-AD Microglia: A Mitochondrial Co-expression Module Linked to Cognition. "
     "bioRxiv (2026). doi:10.64898/2026.10.22.761284",
 )
-CS_CORE = Reference(
+CS_CORE = Citation(
     "Su et al. 2023",
     "Su C et al. Cell-type-specific co-expression inference from single cell RNA-sequencing data. "
     "Nature Communications 14, 4846 (2023). doi:10.1038/s41467-023-40503-7",
 )
-SMYTH = Reference(
+SMYTH = Citation(
     "Smyth 2004",
     "Smyth GK. Linear models and empirical Bayes methods for assessing differential expression in microarray "
     "experiments. Statistical Applications in Genetics and Molecular Biology 3, article 3 (2004).",
 )
 
 
-def cited_in(paragraph: str) -> list[Reference]:
+def cited_in(paragraph: str) -> list[Citation]:
     """Return the papers that a paragraph cites."""
     return [paper for paper in (CEP_IP, CMRF, CS_CORE, SMYTH) if paper.tag in paragraph]
 

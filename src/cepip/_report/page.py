@@ -14,7 +14,7 @@ from .figures import Picture
 from .methods import cited_in
 from .outline import ANALYSED, FOUND, TRUST, Chapter, Outline
 from .terms import Glossary
-from .text import SECTIONS, Aside, Block, Caution, Table
+from .text import SECTIONS, Aside, Block, Caution, TextTable
 
 _NARROW = 48
 """The characters in a row of a table that still fits a phone."""
@@ -89,8 +89,8 @@ def _tidied(blocks: Iterable[Block | Picture], advised: set[Aside]) -> list[Bloc
             if block not in advised:
                 kept.append(block)
             advised.add(block)
-        elif isinstance(block, Table) and not block.caption:
-            first = next((one for one in kept if isinstance(one, Table) and one.headings == block.headings), None)
+        elif isinstance(block, TextTable) and not block.caption:
+            first = next((one for one in kept if isinstance(one, TextTable) and one.headings == block.headings), None)
             if first is None:
                 kept.append(block)
             else:
@@ -102,14 +102,14 @@ def _tidied(blocks: Iterable[Block | Picture], advised: set[Aside]) -> list[Bloc
 
 def _words(block: Block | Picture) -> str:
     """Return all the text of a block, in which terms are sought."""
-    if isinstance(block, Table):
+    if isinstance(block, TextTable):
         return " ".join([block.caption, *block.headings, *(text for row in block.rows for text in row)])
     if isinstance(block, Picture):
         return block.plot.caption
     return block if isinstance(block, str) else block.text
 
 
-def _is_wide(table: Table) -> bool:
+def _is_wide(table: TextTable) -> bool:
     columns = zip([max(heading.split(), key=len, default="") for heading in table.headings], *table.rows, strict=True)
     return sum(max(map(len, column)) for column in columns) > _NARROW
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .._pipeline.step import STEPS, Section, Step
 from .part import Part, records
-from .text import BACKGROUND, TOP, Block, Caution, Passage, Table, as_text, first_of, sentence
+from .text import BACKGROUND, TOP, Block, Caution, Passage, TextTable, as_text, first_of, sentence
 from .wording import WRITERS
 
 # The section and the title of what is not a `Step`.
@@ -70,7 +70,7 @@ def _as_declared(part: Part, step: type[Step]) -> Passage:
         if len(rows := part.table(shown.table).filter(list(shown.headings))):
             values = [[as_text(value) for value in row.values()] for row in records(rows.head(_MAX_ROWS))]
             caption = shown.caption + first_of(_MAX_ROWS, len(rows))
-            tables.append(Table(caption, [shown.headings[name] for name in rows.columns], values))
+            tables.append(TextTable(caption, [shown.headings[name] for name in rows.columns], values))
     methods = [step.methods.format_map(part.settings(step.name))]
     if step.section not in BACKGROUND:
         return Passage(step.section, said, tables, methods=methods)

@@ -34,7 +34,7 @@ MAX_NAMED = 60
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Values that are already text."""
 
     caption: str
@@ -56,7 +56,7 @@ class Caution:
     text: str
 
 
-Block = str | Table | Aside | Caution
+Block = str | TextTable | Aside | Caution
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from .._docs import documented
 from .._draw.canvas import PANEL_DOC, Panel, draw_panels
-from .._draw.compare import Shown, curves_panel, programs_panel, samples_panel
+from .._draw.compare import Subject, curves_panel, programs_panel, samples_panel
 from .._draw.view import View
 from .._store.stored import open_result
 
@@ -53,7 +53,7 @@ def compare(
     stored = open_result(adata, key, ("fit", "programs"))
     stored.require("compare")
     view, is_fit = View(stored, subset), stored.kind == "fit"
-    shown = Shown.of(view, variable, program)
+    shown = Subject.of(view, variable, program)
     panels: dict[str, Panel] = {
         "A": partial(samples_panel, shown, "share") if is_fit else partial(programs_panel, shown, "level"),
         "B": partial(samples_panel, shown, "level"),

@@ -7,7 +7,7 @@ from anndata import AnnData
 from .._docs import documented
 from .._pipeline.compare import run_compare
 from .._pipeline.steps.compare import CompareStep
-from .._read.donor_variables import DonorTable, Reference
+from .._read.donor_variables import Baseline, DonorTable
 from .._read.frames import as_names
 
 __all__ = ["compare"]
@@ -29,7 +29,7 @@ def compare(
     adata: AnnData,
     variables: str | Sequence[str],
     *,
-    reference: Reference = None,
+    reference: Baseline = None,
     covariates: str | Sequence[str] | None = (),
     donor_table: DonorTable = None,
     counts_layer: str | None = None,

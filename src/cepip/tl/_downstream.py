@@ -8,7 +8,7 @@ from .._docs import documented
 from .._pipeline.analysis import Analysis
 from .._pipeline.steps.associate import AssociateStep, Predictor
 from .._pipeline.steps.donor_shares import DonorSharesStep
-from .._read.donor_variables import DonorTable, Reference
+from .._read.donor_variables import Baseline, DonorTable
 from .._read.frames import as_names
 from .._store.donors import DonorTotals
 
@@ -56,7 +56,7 @@ def associate(
     *,
     predictor: Predictor = AssociateStep.predictor,
     covariates: str | Sequence[str] | None = (),
-    reference: Reference = None,
+    reference: Baseline = None,
     adjust_depth: bool = AssociateStep.adjust_depth,
     depth_key: str | None = None,
     donor_table: DonorTable = None,

@@ -8,7 +8,7 @@ from anndata import AnnData
 from .._core.seeds import Rng, seed_from
 from .._docs import documented
 from .._pipeline.project import Reference, project_analysis, project_programs
-from .._pipeline.steps.project import ProjectStep, Scale
+from .._pipeline.steps.project import ProjectionScale, ProjectStep
 from .._read.expression import Expression
 from .._read.population import Mask, read_population
 from .._runtime.errors import InputError, arg
@@ -39,7 +39,7 @@ def project(
     *,
     donor_key: str | None = None,
     key: str | None = None,
-    scale: Scale | None = None,
+    scale: ProjectionScale | None = None,
     subset: object | None = None,
     groupby: str | None = None,
     mask_obs: Mask = None,

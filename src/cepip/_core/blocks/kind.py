@@ -33,7 +33,7 @@ _MIN_GENES, _MANY_DETECTED = 20, 60
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     """What some cells hold."""
 
     name: str
@@ -43,12 +43,12 @@ class Kind:
     """The share of cells that undo to multiples of their least value."""
 
 
-_INVERSES: dict[Kind, Callable[[Floats], Floats]] = {
-    Kind(UNLOGGED): lambda values: values,
-    Kind(LOG, math.e): np.expm1,
-    Kind(LOG, 2.0): lambda values: np.expm1(values * np.log(2)),
-    Kind(LOG, 10.0): lambda values: np.expm1(values * np.log(10)),
-    Kind(TWICE): lambda values: np.expm1(np.expm1(values)),
+_INVERSES: dict[ValueKind, Callable[[Floats], Floats]] = {
+    ValueKind(UNLOGGED): lambda values: values,
+    ValueKind(LOG, math.e): np.expm1,
+    ValueKind(LOG, 2.0): lambda values: np.expm1(values * np.log(2)),
+    ValueKind(LOG, 10.0): lambda values: np.expm1(values * np.log(10)),
+    ValueKind(TWICE): lambda values: np.expm1(np.expm1(values)),
 }
 
 
@@ -74,7 +74,7 @@ def _spread(selected: np.ndarray, runs: set[range], count: int) -> np.ndarray:
     return np.concatenate([np.empty(0, int), *(np.arange(start, stop) for start, stop in chosen)])
 
 
-def judge_cells(rows: sparse.csr_array, is_rna: Bools, donors: Ints | None = None) -> Kind:
+def judge_cells(rows: sparse.csr_array, is_rna: Bools, donors: Ints | None = None) -> ValueKind:
     """Judge some cells by their RNA features. Values that are not finite are ignored.
 
     Any `donors` may each have been normalised to a total of their own.
@@ -83,31 +83,31 @@ def judge_cells(rows: sparse.csr_array, is_rna: Bools, donors: Ints | None = Non
     rna = rows if is_rna.all() else rows[:, is_rna]
     by_range = Scale.of(rna.data).kind
     if by_range not in {LOG, UNLOGGED}:
-        return Kind(by_range)
+        return ValueKind(by_range)
     least = _least_values(rna)
     errors = _step_errors(least)
     votes = Counter(_votes(least, errors))
     # Logs of base 2 are whole for 1, 3 and 7 counts.
     if _are_nearly_whole(rna) and sum(votes[kind] for kind in _INVERSES if kind.name != UNLOGGED) < 3:
-        return Kind(COUNTS)
+        return ValueKind(COUNTS)
     supported = [kind for kind, count in votes.items() if kind is not None and count >= max(0.2 * votes.total(), 3)]
     if len(supported) > 1:
-        return Kind(MIXED)
+        return ValueKind(MIXED)
     kind = supported[0] if supported else _by_rounded_steps(errors) or _by_logged_steps(least) or _by_totals(rna)
     if kind is None and by_range == LOG:
-        return Kind(SMOOTHED if _is_smooth(rna) else LOG)
+        return ValueKind(SMOOTHED if _is_smooth(rna) else LOG)
     if kind is None:
-        return Kind(COUNTS if _are_corrected_counts(rna, least) else UNLOGGED)
+        return ValueKind(COUNTS if _are_corrected_counts(rna, least) else UNLOGGED)
     if kind.name == RESCALED and by_range == LOG:  # the factors are near 1
-        return Kind(LOG)
+        return ValueKind(LOG)
     if kind.name == COUNTS:  # and yet some are not whole
-        return Kind(by_range if by_range == UNLOGGED else MIXED)
+        return ValueKind(by_range if by_range == UNLOGGED else MIXED)
     has_others = kind.name == LOG and not is_rna.all()
     if has_others and _spread_of_totals(rows, kind) < 1e-3 < _spread_of_totals(rna, kind) / 50:
-        return Kind(JOINT)
+        return ValueKind(JOINT)
     if kind.name == LOG and supported and (fault := _fault_of_normalising(rna, kind, donors)):
-        return Kind(fault)
-    return Kind(kind.name, kind.base, votes[kind] / rna.shape[0])
+        return ValueKind(fault)
+    return ValueKind(kind.name, kind.base, votes[kind] / rna.shape[0])
 
 
 def expected_detected(rows: sparse.csr_array, totals: Floats) -> float:
@@ -167,24 +167,24 @@ def _step_errors(least: Floats) -> Floats:
     return np.transpose(errors)
 
 
-def _votes(least: Floats, errors: Floats) -> list[Kind | None]:
+def _votes(least: Floats, errors: Floats) -> list[ValueKind | None]:
     """Name the inverse, if any, that gives steps in each cell."""
-    are_whole, kinds = np.all(np.nan_to_num(least) % 1 == 0, axis=1), [*_INVERSES, Kind(COUNTS), None]
+    are_whole, kinds = np.all(np.nan_to_num(least) % 1 == 0, axis=1), [*_INVERSES, ValueKind(COUNTS), None]
     best = np.where(errors.min(axis=1) < _STEP_TOLERANCE, errors.argmin(axis=1), -1)
     return [kinds[place] for place in np.where(are_whole, -2, best)]
 
 
-def _clear_winner(errors: Floats, limit: float) -> Kind | None:
+def _clear_winner(errors: Floats, limit: float) -> ValueKind | None:
     best, second = np.sort(errors)[:2]
     return list(_INVERSES)[int(np.argmin(errors))] if best < min(limit, second / 4) else None
 
 
-def _by_rounded_steps(errors: Floats) -> Kind | None:
+def _by_rounded_steps(errors: Floats) -> ValueKind | None:
     """Name the inverse that does far better than the others over many cells, whose steps rounding has blurred."""
     return _clear_winner(np.median(errors, axis=0), 0.06) if len(errors) >= 20 else None
 
 
-def _by_logged_steps(least: Floats) -> Kind | None:
+def _by_logged_steps(least: Floats) -> ValueKind | None:
     """Whether the values are a multiple of log(1 + step × 1, 2, 3), as they are or with a second log undone."""
     logs = np.log1p(np.geomspace(1e5, 0.05, 2000)[:, None] * np.arange(1, 4))
     second, third = (logs[:, 1:] / logs[:, :1]).T
@@ -193,11 +193,11 @@ def _by_logged_steps(least: Floats) -> Kind | None:
             ratios = _INVERSES[kind](least[:, 1:3]) / _INVERSES[kind](least[:, :1])
         fits = np.abs(np.interp(ratios[:, 0], second, third, np.nan, np.nan) - ratios[:, 1]) < 1e-4
         if fits.sum() >= max(0.5 * fits.size, 10):
-            return Kind(TWICE if kind.name == LOG else RESCALED)
+            return ValueKind(TWICE if kind.name == LOG else RESCALED)
     return None
 
 
-def _by_totals(rows: sparse.csr_array) -> Kind | None:
+def _by_totals(rows: sparse.csr_array) -> ValueKind | None:
     """Name the inverse, if any, that gives every cell the same total."""
     return _clear_winner(np.array([_spread_of_totals(rows, kind) for kind in _INVERSES]), 2e-3)
 
@@ -209,7 +209,7 @@ def _is_smooth(rows: sparse.csr_array) -> bool:
     return bool(np.mean(np.diff(np.sort(rows.toarray(), axis=1), axis=1) == 0) < 0.1)
 
 
-def _fault_of_normalising(rows: sparse.csr_array, kind: Kind, donors: Ints | None) -> str | None:
+def _fault_of_normalising(rows: sparse.csr_array, kind: ValueKind, donors: Ints | None) -> str | None:
     """Check that what a single count is worth falls with the cell's counts, in the same way in every cell."""
     least, n_positive = least_positive(rows)
     # Only where several genes share the least value is it sure to be a single count.
@@ -233,12 +233,12 @@ def _fault_of_normalising(rows: sparse.csr_array, kind: Kind, donors: Ints | Non
     return JOINT if slope + 3 * np.sqrt(covariance[0, 0]) < 0.5 else None
 
 
-def _totals(rows: sparse.csr_array, kind: Kind) -> Floats:
+def _totals(rows: sparse.csr_array, kind: ValueKind) -> Floats:
     undone = sparse.csr_array((_INVERSES[kind](rows.data), rows.indices, rows.indptr), rows.shape)
     return np.asarray(undone @ np.ones(rows.shape[1]))
 
 
-def _spread_of_totals(rows: sparse.csr_array, kind: Kind) -> float:
+def _spread_of_totals(rows: sparse.csr_array, kind: ValueKind) -> float:
     with np.errstate(all="ignore"):
         totals = _totals(rows, kind)
         totals = totals[totals > 0]

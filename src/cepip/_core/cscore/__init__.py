@@ -2,16 +2,16 @@
 
 from .blocks import CellBlocks
 from .coexpression import Coexpression, cscore, memory_needed
-from .contrast import Contrast, contrast, contrast_bytes
+from .contrast import GroupDifference, contrast, contrast_bytes
 from .differential import Differential, diff_cscore
 from .settings import CscoreSettings
 
 __all__ = [
     "CellBlocks",
     "Coexpression",
-    "Contrast",
     "CscoreSettings",
     "Differential",
+    "GroupDifference",
     "contrast",
     "contrast_bytes",
     "cscore",

@@ -11,7 +11,7 @@ from ..._runtime.parallel import thread_map
 from ..arrays import Bools, Floats, Ints
 from ..blocks.matrix import PANEL_ENTRIES
 from .blocks import CellBlocks, add_up
-from .design import Design, make_design, solve
+from .design import Regressors, make_design, solve
 from .genes import GeneFit, fit_genes
 from .levels import LevelMeans, VarianceSums
 from .null import MAX_DEPTH_STRATA, MAX_STRATA, ShuffledNull, StratumSums, stratify
@@ -19,7 +19,7 @@ from .pairs import GROUP_CELLS, is_single_precision, pair_sums
 from .products import PANEL_GENES, GenePanel, join_panels, make_panels
 from .pvalues import adjust_pairs, pair_pvalues
 from .settings import CscoreSettings
-from .weights import Weights
+from .weights import CellWeights
 
 _BLOCK_BYTES = 2**28  # the working copies of a block of 8 million counts
 
@@ -119,7 +119,7 @@ def cscore(
     )
 
 
-def estimate_only(counts: CellBlocks, design: Design, n_threads: int) -> tuple[Floats, Bools]:
+def estimate_only(counts: CellBlocks, design: Regressors, n_threads: int) -> tuple[Floats, Bools]:
     """Return `est` for all pairs, and which genes have no valid variance."""
     fit = fit_genes(counts, design, n_threads)
     pairs = _Pairs(counts, design, fit, None, n_threads)
@@ -146,7 +146,7 @@ def memory_needed(
 class _Pairs:
     """The covariance regressions of the pairs that were asked for."""
 
-    def __init__(self, counts: CellBlocks, design: Design, fit: GeneFit, goi: Ints | None, n_threads: int) -> None:
+    def __init__(self, counts: CellBlocks, design: Regressors, fit: GeneFit, goi: Ints | None, n_threads: int) -> None:
         self.counts, self.design, self.fit, self.n_threads = counts, design, fit, n_threads
         self.row_genes = np.arange(counts.shape[1]) if goi is None else goi
         # Panels hold the genes from most to least expressed, so that the sparser gene of a pair sets its cost.
@@ -195,7 +195,7 @@ class _Pairs:
         clipped = (est > 1) | (est < -1)
         return np.clip(est, -1, 1, out=est), clipped
 
-    def _sums(self, weights: Weights, strata: Ints | None = None, rates: Floats | None = None) -> list[Floats]:
+    def _sums(self, weights: CellWeights, strata: Ints | None = None, rates: Floats | None = None) -> list[Floats]:
         weights = weights.take_genes(self.order)
         func = partial(_block_sums, self.design, weights, self.rank, self.goi, strata, rates, self.n_threads)
         return add_up(self.counts.map_cells(func))
@@ -224,8 +224,8 @@ class _Pairs:
 
 
 def _block_sums(
-    design: Design,
-    weights: Weights,
+    design: Regressors,
+    weights: CellWeights,
     rank: Ints,
     goi: Ints | None,
     strata: Ints | None,

@@ -22,7 +22,7 @@ _TOWARDS_HYPOTHESIS = 0.4
 
 
 @dataclass(frozen=True)
-class Contrast:
+class GroupDifference:
     """The result of the jackknife. All that concerns a flagged gene is NaN, but for the other group's estimate.
 
     Attributes
@@ -60,7 +60,7 @@ def contrast_bytes(n_genes: int, n_cells: int, n_threads: int) -> int:
 
 def contrast(
     counts: CellBlocks, depth: Floats, covariates: Floats, in_second_group: Bools, donor: Ints, *, n_threads: int = 1
-) -> Contrast:
+) -> GroupDifference:
     """Test whether the co-expression of each pair of genes, within donors, differs between two groups of cells.
 
     Parameters
@@ -118,7 +118,7 @@ def contrast(
     with np.errstate(divide="ignore", invalid="ignore"):
         test_stat, pval, ci_low, ci_high = map(square, _infer(est[:, pairs[0], pairs[1]], moments, shared))
     first, second = np.clip(est, -1, 1)
-    return Contrast(
+    return GroupDifference(
         est_first=first,
         est_second=second,
         delta=second - first,

@@ -35,7 +35,7 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Design:
+class Regressors:
     """The depths and standardised covariates of some cells."""
 
     depth: Floats
@@ -43,7 +43,7 @@ class Design:
     settings: CscoreSettings
     levels: Levels | None = None
 
-    def __getitem__(self, cells: slice | Ints) -> "Design":
+    def __getitem__(self, cells: slice | Ints) -> "Regressors":
         levels = None if self.levels is None else self.levels[cells]
         return replace(self, depth=self.depth[cells], covariates=self.covariates[cells], levels=levels)
 
@@ -64,7 +64,7 @@ class Design:
         return self.matrix("covar") / self.depth[:, None] ** 2
 
 
-def make_design(depth: Floats, covariates: Floats, settings: CscoreSettings, codes: Ints | None = None) -> Design:
+def make_design(depth: Floats, covariates: Floats, settings: CscoreSettings, codes: Ints | None = None) -> Regressors:
     """Standardise the covariates, refusing those that cannot be fitted."""
     n_cells, n_covariates = covariates.shape
     if n_cells < n_covariates + 3:
@@ -84,7 +84,7 @@ def make_design(depth: Floats, covariates: Floats, settings: CscoreSettings, cod
         raise AnalysisError(
             f"Covariate column {redundant[0]} is constant, or collinear with the earlier ones. Leave it out."
         )
-    return Design(depth, (covariates - covariates.mean(axis=0)) / covariates.std(axis=0, ddof=1), settings, levels)
+    return Regressors(depth, (covariates - covariates.mean(axis=0)) / covariates.std(axis=0, ddof=1), settings, levels)
 
 
 def centre_within(covariates: Floats, depth: Floats, codes: Ints) -> Floats:

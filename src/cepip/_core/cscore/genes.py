@@ -7,9 +7,9 @@ import numpy as np
 from ..._runtime.errors import AnalysisError
 from ..arrays import Bools, Floats
 from .blocks import CellBlocks
-from .design import Design
+from .design import Regressors
 from .regressions import InterpolatedRegressions, StreamedRegressions
-from .weights import Weights
+from .weights import CellWeights
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,18 @@ class GeneFit:
     iterations: int
     converged: bool
 
-    def estimate_weights(self) -> Weights:
+    def estimate_weights(self) -> CellWeights:
         """Return the weights of the covariance, in which all genes share the median dispersion."""
         tau = _median_theta(_theta(self.beta, self.gamma))
-        return Weights(self.beta, self.floor, self.beta[0] ** 2 / tau)
+        return CellWeights(self.beta, self.floor, self.beta[0] ** 2 / tau)
 
-    def published_test_weights(self) -> Weights:
+    def published_test_weights(self) -> CellWeights:
         """Return the weights of the published test, in which each gene has its own variance, even if negative."""
         variance = np.where((self.total_counts > 0) & ~self.singular, self.gamma[0], 1)
-        return Weights(self.beta, self.floor, variance, guarded=False)
+        return CellWeights(self.beta, self.floor, variance, guarded=False)
 
 
-def fit_genes(counts: CellBlocks, design: Design, n_threads: int) -> GeneFit:
+def fit_genes(counts: CellBlocks, design: Regressors, n_threads: int) -> GeneFit:
     """Alternate the regressions of the mean and the variance until the dispersions settle."""
     settings = design.settings
     has_covariates = design.adjusts("mean") or design.adjusts("var")
@@ -53,8 +53,8 @@ def fit_genes(counts: CellBlocks, design: Design, n_threads: int) -> GeneFit:
     iterations, converged, singular = 0, False, np.zeros(len(totals), bool)
     while not converged and iterations <= settings.n_iter:
         tau = _median_theta(theta)
-        beta = regressions.fit("mean", Weights(beta, floor, beta[0] ** 2 / tau))
-        gamma = regressions.fit("var", Weights(beta, floor, np.zeros(len(floor)), by_mean=1 / tau, squared=True))
+        beta = regressions.fit("mean", CellWeights(beta, floor, beta[0] ** 2 / tau))
+        gamma = regressions.fit("var", CellWeights(beta, floor, np.zeros(len(floor)), by_mean=1 / tau, squared=True))
         singular |= np.isnan(beta[0]) | np.isnan(gamma[0])
         if singular.any() and singular[totals > 0].all():
             raise AnalysisError(

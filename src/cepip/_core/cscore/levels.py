@@ -13,7 +13,7 @@ from scipy.sparse import coo_array, csr_array
 from ..._runtime.jit import vector_kernel
 from ..arrays import Bools, Floats, Ints
 from .blocks import CellBlocks, add_up, membership
-from .design import Design, column_products
+from .design import Regressors, column_products
 from .genes import GeneFit
 from .weights import plain_arrays
 
@@ -30,7 +30,7 @@ class LevelMeans:
     """Genes with two counts in some level. For the others, the sum of squares is 0 but for rounding."""
 
     @classmethod
-    def of(cls, counts: CellBlocks, design: Design, fit: GeneFit) -> "LevelMeans":
+    def of(cls, counts: CellBlocks, design: Regressors, fit: GeneFit) -> "LevelMeans":
         """Total the counts, in one pass."""
         assert design.levels is not None
         codes, n_levels = design.levels.codes, int(design.levels.codes.max()) + 1
@@ -50,7 +50,7 @@ def _level_totals(codes: Ints, n_levels: int, block: csr_array, cells: slice) ->
 class VarianceSums:
     """The normal equations of each gene's variance within levels, in one block of cells."""
 
-    def __init__(self, block: csr_array, design: Design, rates: Floats) -> None:
+    def __init__(self, block: csr_array, design: Regressors, rates: Floats) -> None:
         assert design.levels is not None
         self._block, self._rates = block, rates
         self._cells = np.array(design.depth), np.array(design.levels.share), np.array(design.levels.codes)
@@ -59,7 +59,7 @@ class VarianceSums:
         self.sums = [np.zeros((factors.shape[1], block.shape[1])) for factors in (self._products, self._matrix)]
 
     def add(self, rows: slice, u: Floats, e: Floats) -> None:
-        """Add one of `Weights.tiles`, and overwrite it."""
+        """Add one of `CellWeights.tiles`, and overwrite it."""
         depth, share, codes = self._cells
         _square_less_noise(*plain_arrays(self._block, rows), depth[rows], share[rows], codes[rows], self._rates, u, e)
         self.sums[0] += self._products[rows].T @ u

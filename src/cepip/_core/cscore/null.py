@@ -11,7 +11,7 @@ import numpy as np
 from ..._runtime.jit import kernel
 from ..arrays import Floats, Ints
 from .blocks import membership, spans
-from .design import Design, column_products, unpack
+from .design import Regressors, column_products, unpack
 from .genes import GeneFit
 from .grouping import tight_groups
 from .products import Dense, GenePanel, Single
@@ -41,7 +41,7 @@ class Strata:
     classes: Ints
 
 
-def stratify(design: Design, fit: GeneFit) -> Strata:
+def stratify(design: Regressors, fit: GeneFit) -> Strata:
     """Group the cells by their levels, by the covariates' effects on the genes, and then by depth."""
     n_cells = len(design.depth)
     slopes = [coefficients[1:] for coefficients in (fit.beta, fit.gamma) if len(coefficients) > 1]
@@ -67,13 +67,13 @@ def _principal_effects(covariates: Floats, slopes: Floats) -> Floats:
 class StratumSums:
     """In each stratum, the sums of the powers of the weighted depths and residuals, of the design, and its products."""
 
-    def __init__(self, design: Design, labels: Ints, n_strata: int, n_genes: int) -> None:
+    def __init__(self, design: Regressors, labels: Ints, n_strata: int, n_genes: int) -> None:
         self._depth, self._labels = np.array(design.depth), np.array(labels)
         members, matrix = membership(labels, n_strata), design.pair_matrix()
         self.sums = [np.zeros((5, n_strata, n_genes)), members @ matrix, members @ column_products(matrix)]
 
     def add(self, rows: slice, u: Floats, e: Floats) -> None:
-        """Add one of `Weights.tiles`."""
+        """Add one of `CellWeights.tiles`."""
         _add_powers(u, e, self._depth[rows], self._labels[rows], self.sums[0])
 
 

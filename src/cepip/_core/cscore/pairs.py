@@ -13,12 +13,12 @@ from scipy.sparse import csr_array
 
 from ..._runtime.parallel import cancelling, thread_map
 from ..arrays import Floats, Ints
-from .design import Design, column_products
+from .design import Regressors, column_products
 from .grouping import equal_groups
 from .interpolation import POLE_MARGIN, depth_bins, node_depths, node_shares
 from .lowrank import compress
 from .products import Dense, LowRank, SparsePlusLowRank, make_panels
-from .weights import Weights
+from .weights import CellWeights
 
 GROUP_CELLS = 3072
 # Beyond these, dense products are the faster.
@@ -32,7 +32,9 @@ _MAX_CONDITION_FOR_SINGLE = 10  # nearly collinear covariates magnify the roundi
 _Terms = tuple[Dense | LowRank, Dense | SparsePlusLowRank]
 
 
-def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | None, n_threads: int) -> list[Floats]:
+def pair_sums(
+    block: csr_array, design: Regressors, weights: CellWeights, goi: Ints | None, n_threads: int
+) -> list[Floats]:
     """Return the upper triangles of the left-hand sides, for each panel, and then the right-hand sides likewise."""
     n_genes = block.shape[1]
     panels = make_panels(n_genes, goi)
@@ -58,21 +60,21 @@ def pair_sums(block: csr_array, design: Design, weights: Weights, goi: Ints | No
     return sums
 
 
-def is_single_precision(design: Design, n_genes: int) -> bool:
+def is_single_precision(design: Regressors, n_genes: int) -> bool:
     """Tell whether all pairs of this many genes are multiplied in single precision."""
     if design.levels is None or n_genes < _MIN_GENES_FOR_SINGLE:
         return False
     return not design.adjusts("covar") or bool(np.linalg.cond(design.covariates) < _MAX_CONDITION_FOR_SINGLE)
 
 
-def _factors(design: Design) -> tuple[Floats, Floats]:
+def _factors(design: Regressors) -> tuple[Floats, Floats]:
     """Return the diagonals for E and for U, allowing for the factor of depth in each of those."""
     matrix = design.pair_matrix()
     products = column_products(matrix * design.depth[:, None])
     return matrix, products if design.levels is None else products * design.levels.kept[:, None]
 
 
-def _similar_cells(design: Design) -> list[Ints]:
+def _similar_cells(design: Regressors) -> list[Ints]:
     if design.adjusts("mean"):
         return equal_groups(np.column_stack([np.log(design.depth), design.covariates]), GROUP_CELLS)
     bins = depth_bins(design.depth)
@@ -80,7 +82,7 @@ def _similar_cells(design: Design) -> list[Ints]:
     return [part for cells in members for part in np.array_split(cells, -(-len(cells) // GROUP_CELLS))]
 
 
-def _compressed_terms(block: csr_array, design: Design, weights: Weights, dtype: DTypeLike) -> _Terms:
+def _compressed_terms(block: csr_array, design: Regressors, weights: CellWeights, dtype: DTypeLike) -> _Terms:
     """Find the low-rank factors from the values themselves, which works for any weights."""
     products = _factors(design)[1]
     max_rank = int(_MAX_RANK_SHARE * min(block.shape))
@@ -93,7 +95,7 @@ def _compressed_terms(block: csr_array, design: Design, weights: Weights, dtype:
     return left, _residual_term(block, design, weights, factored, dtype)
 
 
-def _interpolated_terms(block: csr_array, design: Design, weights: Weights, dtype: DTypeLike) -> _Terms:
+def _interpolated_terms(block: csr_array, design: Regressors, weights: CellWeights, dtype: DTypeLike) -> _Terms:
     """Write the low-rank factors down, for cells of one bin and weights that depend on depth alone."""
     depth = design.depth[:, None]
     label = depth_bins(depth).item(0)
@@ -108,7 +110,11 @@ def _interpolated_terms(block: csr_array, design: Design, weights: Weights, dtyp
 
 
 def _residual_term(
-    block: csr_array, design: Design, weights: Weights, weighted_means: tuple[Floats, Floats] | None, dtype: DTypeLike
+    block: csr_array,
+    design: Regressors,
+    weights: CellWeights,
+    weighted_means: tuple[Floats, Floats] | None,
+    dtype: DTypeLike,
 ) -> Dense | SparsePlusLowRank:
     if weighted_means is None:
         residuals = np.empty(block.shape, dtype)
@@ -122,6 +128,6 @@ def _residual_term(
     return SparsePlusLowRank(weighted_counts, -basis / depth, loadings, design.matrix("covar"))
 
 
-def _stays_sparse(block: csr_array, design: Design) -> bool:
+def _stays_sparse(block: csr_array, design: Regressors) -> bool:
     """Tell whether E is sparse plus low rank. The means of many levels are not of low rank."""
     return design.levels is None and block.nnz < _MAX_DENSITY * block.shape[0] * block.shape[1]

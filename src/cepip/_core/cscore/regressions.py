@@ -8,9 +8,9 @@ from scipy.sparse import csc_array, csr_array
 from ..._runtime.parallel import thread_map
 from ..arrays import Floats, Ints
 from .blocks import CellBlocks, add_up, row_range, spans
-from .design import Design, column_products, solve
+from .design import Regressors, column_products, solve
 from .interpolation import depth_bins, node_depths, node_shares
-from .weights import Weights
+from .weights import CellWeights
 
 _CELLS_PER_TASK = 2048
 
@@ -26,7 +26,7 @@ class StreamedRegressions:
         The unweighted coefficients of the mean and of the variance.
     """
 
-    def __init__(self, counts: CellBlocks, design: Design, n_threads: int) -> None:
+    def __init__(self, counts: CellBlocks, design: Regressors, n_threads: int) -> None:
         self._counts, self._design, self._n_threads = counts, design, n_threads
         self.total_counts, pp, px, qq, qx, qpx, qp, qpp = add_up(counts.map_cells(partial(_unweighted_sums, design)))
         beta = solve(pp[:, None], px)
@@ -34,13 +34,13 @@ class StreamedRegressions:
         excess = qx - 2 * np.einsum("abj,bj->aj", qpx, beta) + np.einsum("abc,bj,cj->aj", qpp, beta, beta) - qp @ beta
         self.start = beta, solve(qq[:, None], excess)
 
-    def fit(self, regression: str, weights: Weights) -> Floats:
+    def fit(self, regression: str, weights: CellWeights) -> Floats:
         """Return the coefficients × genes of "mean" or "var"."""
         func = partial(_weighted_sums, self._design, regression, weights, self._n_threads)
         return solve(*add_up(self._counts.map_cells(func)))
 
 
-def _unweighted_sums(design: Design, block: csr_array, cells: slice) -> list[Floats]:
+def _unweighted_sums(design: Regressors, block: csr_array, cells: slice) -> list[Floats]:
     p, q = design[cells].matrix("mean"), design[cells].matrix("var")
     x, squares = _by_gene(block)
     return [
@@ -56,7 +56,7 @@ def _unweighted_sums(design: Design, block: csr_array, cells: slice) -> list[Flo
 
 
 def _weighted_sums(
-    design: Design, regression: str, weights: Weights, n_threads: int, block: csr_array, cells: slice
+    design: Regressors, regression: str, weights: CellWeights, n_threads: int, block: csr_array, cells: slice
 ) -> list[Floats]:
     def task(rows: slice) -> list[Floats]:
         part = design[cells][rows]
@@ -77,7 +77,7 @@ class InterpolatedRegressions:
     of `StreamedRegressions`.
     """
 
-    def __init__(self, counts: CellBlocks, design: Design, n_threads: int) -> None:
+    def __init__(self, counts: CellBlocks, design: Regressors, n_threads: int) -> None:
         bins = np.unique(depth_bins(design.depth))
         self._depth = node_depths(bins)
         func = partial(_share_out, design.depth, bins, n_threads)
@@ -85,7 +85,7 @@ class InterpolatedRegressions:
         beta = self._fit("mean", 1.0, 0.0)
         self.start = beta, self._fit("var", 1.0, self._depth * beta)
 
-    def fit(self, regression: str, weights: Weights) -> Floats:
+    def fit(self, regression: str, weights: CellWeights) -> Floats:
         """Return the coefficients × genes of "mean" or "var"."""
         scaled, means = weights.evaluate(self._depth)
         return self._fit(regression, scaled / self._depth, means)

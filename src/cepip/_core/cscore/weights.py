@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from ..._runtime.jit import vector_kernel
 from ..arrays import Floats, Ints
 from .blocks import spans
-from .design import Design
+from .design import Regressors
 
 _TILE_ENTRIES = 2**15
 _MIN_TILE_CELLS = 8
@@ -19,7 +19,7 @@ _Form = tuple[float, bool, float]
 
 
 @dataclass(frozen=True)
-class Weights:
+class CellWeights:
     """The weights u = 1 / (m + a·s² + b·m²) of cells with depth s and fitted mean m.
 
     The methods take the design of the mean, whose first column is the depth.
@@ -48,7 +48,7 @@ class Weights:
     guarded: bool = True
     scales: Floats | None = None
 
-    def take_genes(self, genes: Ints) -> "Weights":
+    def take_genes(self, genes: Ints) -> "CellWeights":
         """Keep these genes, in this order."""
         scales = None if self.scales is None else self.scales.take(genes, axis=1)
         return replace(
@@ -61,7 +61,7 @@ class Weights:
         _evaluate(np.ascontiguousarray(design), *self._arguments(), *out)
         return out
 
-    def tiles(self, block: csr_array, design: Design, min_cells: int = 0) -> Iterator[tuple[slice, Floats, Floats]]:
+    def tiles(self, block: csr_array, design: Regressors, min_cells: int = 0) -> Iterator[tuple[slice, Floats, Floats]]:
         """Yield some cells, their s·u and their s·u·(x − m), in cache-sized arrays that the next tile overwrites."""
         n_cells = max(min_cells, _MIN_TILE_CELLS, _TILE_ENTRIES // block.shape[1])
         matrix, arguments = np.ascontiguousarray(design.matrix("mean")), self._arguments()

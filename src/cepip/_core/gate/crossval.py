@@ -26,7 +26,7 @@ def strata_edges(size: int, n_folds: int) -> Ints:
     return edges - (np.ceil(edges / size * n_strata) > stratum)
 
 
-class Dealer:
+class FoldDealer:
     """The folds of some of the repeats. They depend only on the strata's sizes, which change slowly."""
 
     def __init__(self, repeats: Ints, n_folds: int, seed: int) -> None:
@@ -52,7 +52,7 @@ class Pool:
 class CrossValidator:
     """Cross-validates a pool at any step. Threads share out the repeats."""
 
-    def __init__(self, pool: Pool, dealers: list[Dealer], n_folds: int, threads: Executor) -> None:
+    def __init__(self, pool: Pool, dealers: list[FoldDealer], n_folds: int, threads: Executor) -> None:
         self.n_folds = n_folds
         self._dealers, self._threads = dealers, threads
         self._by_u = pool.by_u
@@ -99,7 +99,7 @@ class CrossValidator:
     def _for_repeats(self, edges: Ints, func: Callable[[Array], Floats]) -> Floats:
         batch = max(1, _WORK_PER_CALL // (self._u.size * self.n_folds))
 
-        def share(deal: Dealer) -> Floats:
+        def share(deal: FoldDealer) -> Floats:
             dealt = deal(edges)
             return np.concatenate([func(dealt[start : start + batch]) for start in range(0, len(dealt), batch)])
 

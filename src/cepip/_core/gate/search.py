@@ -12,7 +12,7 @@ from ..._runtime.memory import check_fits
 from ..._runtime.parallel import progress, thread_pool
 from ..arrays import Floats, Ints
 from ..ranks.order import normal_p, signed_ranks, stable_order
-from .crossval import CrossValidator, Dealer, Pool
+from .crossval import CrossValidator, FoldDealer, Pool
 from .isotonic import isotonic_fit, level_starts
 
 Search = Literal["fast", "exhaustive"]
@@ -170,7 +170,7 @@ def run_gate(
     pool = Pool(u, v, by_u, leaves)
 
     shares = np.array_split(np.arange(1, settings.repeats + 1), min(n_threads, settings.repeats))
-    dealers = [Dealer(repeats, settings.folds, settings.seed) for repeats in shares]
+    dealers = [FoldDealer(repeats, settings.folds, settings.seed) for repeats in shares]
     with thread_pool(len(dealers)) as threads:
         judge = _Judge(CrossValidator(pool, dealers, settings.folds, threads), n_candidates, settings.alpha)
         baseline, first = _snapshot(pool, judge, n_candidates), _snapshot(pool, judge, 0)

@@ -29,7 +29,7 @@ from ..frozen import Frozen
 from ..measures import Measures, check_like_depth, check_same_units
 from ..relation import Relation
 from ..start import choose_cells
-from ..step import STEPS, Cells, Run, copied_to_obs
+from ..step import STEPS, Run, SubsetCells, copied_to_obs
 from ..steps.fit import Fit
 from ..steps.project import ProjectStep, Replication
 from ..steps.validate import ValidateStep
@@ -100,7 +100,7 @@ def project_analysis(
     rows, results = {subset: np.empty(0, int) for subset in fits}, dict[str, list[Result]]()
     for subset, x, y, warnings in list(_read(expression, population, relation, matches, test.tapped)):
         at, match = population.subsets[subset], matches[subset]
-        cells = Cells(x, y, population.donors_at(at), covariates[subset])
+        cells = SubsetCells(x, y, population.donors_at(at), covariates[subset])
         keep, fits[subset] = choose_cells(cells, replace(fits[subset], warnings=warnings), population, relation)
         at, cells = (at, cells) if keep.all() else (at[keep], cells.take(keep))
         try:
@@ -247,7 +247,7 @@ def _effects(model: Table, covariates: Covariates) -> Floats:
     return np.array([known.get((term.column, identity(term.level)), np.nan) for term in covariates.terms])
 
 
-def _place(cells: Cells, match: _Match, reference: Reference, names: Any, step: ProjectStep) -> Frozen:
+def _place(cells: SubsetCells, match: _Match, reference: Reference, names: Any, step: ProjectStep) -> Frozen:
     """Put the cells on the reference's scale."""
     if cells.x.size < (needed := _MIN_RANKED if step.scale == "rank" else 1):
         raise AnalysisError(

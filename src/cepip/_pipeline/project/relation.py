@@ -20,7 +20,7 @@ from ..._read.population import Population, categories
 from ..._runtime.errors import AnalysisError, CepipWarning, Status, arg, listing
 from ..._store.stored import own_columns
 from ..relation import Relation
-from ..step import Cells, copied_to_obs
+from ..step import SubsetCells, copied_to_obs
 from ..steps.project import Replication
 from .evidence import donor_rows, match, tested_row, untested_row, without_donors, without_matching
 
@@ -42,7 +42,7 @@ class RelationTest:
         assert self.tapped is not None
         return self.tapped.kept()
 
-    def __call__(self, at: Ints, cells: Cells, partners: Sequence[str]) -> Replication:
+    def __call__(self, at: Ints, cells: SubsetCells, partners: Sequence[str]) -> Replication:
         """Test the cells at some positions in the population, by their values as read."""
         try:
             check_enough(at.size)
@@ -76,7 +76,7 @@ class RelationTest:
         )
         return self._with_grouping(result, at[own], cells.y[own])
 
-    def _nuisance(self, at: Ints, cells: Cells) -> Nuisance:
+    def _nuisance(self, at: Ints, cells: SubsetCells) -> Nuisance:
         depth = np.ones(at.size) if self.depth is None else self.depth[at]
         return Nuisance.of(cells.donors, depth, cells.covariates.values if cells.covariates else None)
 
@@ -92,7 +92,7 @@ class RelationTest:
         )
         return [CepipWarning(message)] if unseen.size else []
 
-    def _with_matched(self, at: Ints, cells: Cells, held: Ints, partners: Sequence[str]) -> Floats:
+    def _with_matched(self, at: Ints, cells: SubsetCells, held: Ints, partners: Sequence[str]) -> Floats:
         """Return the GOI's correlation with its partners, and then with each matched set."""
         goi, *located = self.expression.locate([self.relation.goi, *partners], "reference")
         if IN_OBS in (genes := np.array(located)):

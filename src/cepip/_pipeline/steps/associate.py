@@ -17,7 +17,7 @@ from ..._core.covariates import Covariates
 from ..._core.ranks.among import Places
 from ..._core.ranks.order import adjust_fdr
 from ..._core.tables import Table, stack
-from ..._read.donor_variables import DonorTable, Reference, code_outcome, reference_param, references_of
+from ..._read.donor_variables import Baseline, DonorTable, code_outcome, reference_param, references_of
 from ..._read.molecules import Molecules
 from ..._read.population import expand_covariates
 from ..._runtime.errors import (
@@ -85,7 +85,7 @@ class AssociateStep(Step):
     predictor: Predictor = "pct_PostIP"
     min_donors: int = 20
     donor_table: DonorTable = unstored()
-    reference: Reference = None
+    reference: Baseline = None
     adjust_depth: bool = True
     depth_key: str | None = None
 

@@ -14,7 +14,7 @@ from ..._core.compare.design import Tested
 from ..._core.compare.model import Effect
 from ..._core.ranks.order import adjust_fdr
 from ..._core.tables import Table, stack
-from ..._read.donor_variables import DonorTable, Reference, reference_param, references_of
+from ..._read.donor_variables import Baseline, DonorTable, reference_param, references_of
 from ..._read.levels import are_no_donors, as_missing
 from ..._runtime.errors import OK, AnalysisError, CepipWarning, InputError, arg, counted
 from ..._store.donors import DonorValues
@@ -72,7 +72,7 @@ class CompareStep(Step):
     section, title = "conditions", "The comparison of conditions"
     figures = (Figure(24, "compare", "Each donor's values by the first variable that was compared."),)
     variables: Sequence[str]
-    reference: Reference = None
+    reference: Baseline = None
     covariates: Sequence[str] = ()
     counts_layer: str | None = None
     adjust_depth: bool = True

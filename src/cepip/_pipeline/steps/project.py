@@ -13,7 +13,7 @@ from ..._store.schema import Result, stored_in
 from ..step import Figure, Shown, Step
 from .fit import FitStep
 
-Scale = Literal["absolute", "rank"]
+ProjectionScale = Literal["absolute", "rank"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +88,9 @@ class ProjectStep(Step):
     """The name of its file."""
     reference_key: str
     subset: str | None
-    scale: Scale | None
+    scale: ProjectionScale | None
     seed: int
 
     def __post_init__(self) -> None:
         if self.scale is not None:
-            check_choice("scale", self.scale, Scale)
+            check_choice("scale", self.scale, ProjectionScale)

@@ -17,7 +17,7 @@ from ..._runtime.errors import AnalysisError, CepipWarning, arg, check_number
 from ..._runtime.limits import check_count
 from ..._runtime.parallel import map_analyses
 from ..._store.schema import Result, stored_in
-from ..step import Cells, Figure, Run, Step, advance, unstored
+from ..step import Figure, Run, Step, SubsetCells, advance, unstored
 from .band import Band, BandStep
 from .cmrf import CmrfStep, groups_of
 from .fit import Fit, FitStep
@@ -146,7 +146,7 @@ class StabilityStep(Step):
             chosen = [by_donor[donor] for donor in rng.integers(len(by_donor), size=len(by_donor))]
             # A donor drawn twice counts as two.
             drawn, donors = np.concatenate(chosen), np.repeat(np.arange(len(chosen)), [part.size for part in chosen])
-        cells: Cells = replace(run.cells.take(drawn), donors=donors)
+        cells: SubsetCells = replace(run.cells.take(drawn), donors=donors)
         again = Run(cells, run.smoothing, cells.y, is_resample=True)
         advance(again, self.method, n_threads=n_threads)
 

@@ -6,14 +6,14 @@ from ..._core.trust.verdict import MOSTLY, percent
 from ..._pipeline.steps.stability import STABLE_SHARE
 from ..._runtime.errors import counted
 from ..part import Part, records
-from ..text import Passage, Table, number, stated
+from ..text import Passage, TextTable, number, stated
 
 _UNKNOWN = "Not checked"
 _STEADY_SHARE = 0.25
 
 
 def _passage(rows: list[list[str]], method: str) -> Passage:
-    return Passage("checks", details=[Table("", ["Question", "Answer", "Evidence"], rows)], methods=[method])
+    return Passage("checks", details=[TextTable("", ["Question", "Answer", "Evidence"], rows)], methods=[method])
 
 
 def controls(part: Part) -> Passage:

@@ -9,7 +9,7 @@ from ... import get
 from ..._runtime.errors import counted
 from ..methods import CS_CORE, adjusted_for
 from ..part import Part, records
-from ..text import FDR, TOP, Block, Passage, Table, estimate, first_of, number, p_value, series, stated
+from ..text import FDR, TOP, Block, Passage, TextTable, estimate, first_of, number, p_value, series, stated
 
 _MAX_ROWS = 2 * TOP
 _MAX_SAID = 3
@@ -36,7 +36,7 @@ def cscore(part: Part) -> Passage:
     if len(clear):
         best = series(f"{_pair(row)} ({number(row['est'], '+.2f')})" for row in records(clear.head(_MAX_SAID)))
         finding += f", {(clear['est'] < 0).sum():,} of them negatively. The clearest: {best}"
-    table = Table(
+    table = TextTable(
         f"Correlations by CS-CORE, which stop at ±1, with the clearest first.{first_of(_MAX_ROWS, len(pairs))}",
         ["Genes", "Correlation", "FDR"],
         [[_pair(row), number(row["est"], "+.2f"), p_value(row["pval_adj"])] for row in records(pairs.head(_MAX_ROWS))],
@@ -89,7 +89,7 @@ def diff_cscore(part: Part) -> Passage:
         genes = pd.concat([clear["gene_1"], clear["gene_2"]]).value_counts().head(TOP)
         details.append(f"The genes in most such pairs: {series(f'{gene} ({n})' for gene, n in genes.items())}.")
     difference = "Difference (95% interval)" if "ci_low" in pairs else "Difference"
-    table = Table(
+    table = TextTable(
         f"Correlations by CS-CORE, with the clearest difference first.{first_of(_MAX_ROWS, len(pairs))}",
         ["Genes", f"In {second}", f"In {first}", difference, "FDR"],
         [

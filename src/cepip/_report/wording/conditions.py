@@ -15,7 +15,7 @@ from ..text import (
     Aside,
     Block,
     Passage,
-    Table,
+    TextTable,
     estimate,
     first_of,
     number,
@@ -191,7 +191,7 @@ def _depths(rows: pd.DataFrame) -> Iterator[str]:
             yield f"The cells of {deeper} have {fold:.1f} times the sequencing depth of those of {other}."
 
 
-def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table:
+def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> TextTable:
     variable, has_levels = rows["variable"].iloc[0], bool((rows["level"] != "").any())
     pairs = rows[rows["level"] != ""].drop_duplicates(["level", "reference"])
     if "program" in rows or len(rows) > _MAX_ROWS:
@@ -246,7 +246,7 @@ def _differences(part: Part, rows: pd.DataFrame, samples: pd.DataFrame) -> Table
     caption = (
         f"{'Programs' if 'program' in rows else 'Differences'} by {variable}: {what or 'the change for each unit'}."
     )
-    return Table(caption + first_of(_MAX_ROWS, len(rows)), list(columns), list(zip(*columns.values(), strict=True)))
+    return TextTable(caption + first_of(_MAX_ROWS, len(rows)), list(columns), list(zip(*columns.values(), strict=True)))
 
 
 def _compare_method(part: Part, table: pd.DataFrame) -> str:
@@ -321,13 +321,13 @@ def _outcome(row: Row) -> str:
     return f"{row['outcome']} ({row['coding']})" if row["coding"] else row["outcome"]
 
 
-def _outcomes(table: pd.DataFrame, predictor: str) -> Table:
+def _outcomes(table: pd.DataFrame, predictor: str) -> TextTable:
     def reading(row: Row) -> str:
         if pd.isna(row["pval"]):
             return f"Not tested: {row['status']}"
         return "Not clear" if row["pval_adj"] >= FDR else f"{'Rises' if row['beta_std'] > 0 else 'Falls'} with it"
 
-    return Table(
+    return TextTable(
         f"Outcomes against a donor's {predictor}.{first_of(_MAX_ROWS, len(table))}",
         ["Outcome", "Donors", "Standardised slope (95% interval)", "FDR", "Explains, beyond covariates", "Reading"],
         [

@@ -8,7 +8,7 @@ from ..._core.size_factors import MIN_GENES
 from ..._runtime.errors import OK, counted
 from ..methods import SMYTH
 from ..part import Part, records
-from ..text import TOP, Aside, Block, Passage, Table, first_of, number, p_value, sentence, series
+from ..text import TOP, Aside, Block, Passage, TextTable, first_of, number, p_value, sentence, series
 from .relation import group_name
 
 _MAX_SAID = 5
@@ -76,9 +76,9 @@ def _count_side(side: str, rows: pd.DataFrame) -> str:
     return f"{counted(len(rows), 'gene')} {'is' if len(rows) == 1 else 'are'} {side} ({lead}{names})"
 
 
-def _top_genes(part: Part, contrast: str, side: str, rows: pd.DataFrame) -> Table:
+def _top_genes(part: Part, contrast: str, side: str, rows: pd.DataFrame) -> TextTable:
     first, second = (group_name(part, group) for group in contrast.split("_vs_"))
-    return Table(
+    return TextTable(
         f"Genes that are {side} in {first} than in {second}, clearest first.{first_of(TOP, len(rows))}",
         ["Gene", side.capitalize(), "FDR", "Cells with it"],
         [
@@ -93,7 +93,7 @@ def _top_genes(part: Part, contrast: str, side: str, rows: pd.DataFrame) -> Tabl
     )
 
 
-def _all_contrasts(part: Part, contrasts: list[dict[str, Any]], genes: pd.DataFrame) -> Table:
+def _all_contrasts(part: Part, contrasts: list[dict[str, Any]], genes: pd.DataFrame) -> TextTable:
     def cells(row: dict[str, Any]) -> list[str]:
         own, is_tested = genes[genes["contrast"] == row["contrast"]], row["code"] != "stopped"
         sizes = [f"{(sign * own['log2fc'] > 0).sum():,}" if is_tested else "" for sign in (1, -1)]
@@ -106,7 +106,7 @@ def _all_contrasts(part: Part, contrasts: list[dict[str, Any]], genes: pd.DataFr
         ]
 
     headings = ["Groups", "Cells", "Genes higher", "Genes lower", "Clearest"]
-    return Table("Every pair of groups that was compared.", headings, [cells(row) for row in contrasts])
+    return TextTable("Every pair of groups that was compared.", headings, [cells(row) for row in contrasts])
 
 
 def _method(settings: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ from ..._pipeline.program_results import Programs
 from ..._runtime.errors import counted
 from ..methods import adjusted_for, values_read
 from ..part import Part, records
-from ..text import FDR, TOP, Aside, Passage, Table, first_of, number, series, stated
+from ..text import FDR, TOP, Aside, Passage, TextTable, first_of, number, series, stated
 
 _MAX_ROWS = 2 * TOP
 _GENES_SAID, _GENES_SHOWN = 5, 8
@@ -41,7 +41,7 @@ def programs(part: Part) -> Passage:
     halves = "donors" if found["n_donors"] > 1 else "cells"
     n_held = sum(row["pval_heldout"] < FDR for row in rows)
     trust = f"Programs that hold when sought in half of the {halves} and tested in the rest: {n_held} of {len(rows)}."
-    table = Table(
+    table = TextTable(
         f"The programs, strongest first: both size and correlation count.{first_of(_MAX_ROWS, len(rows))}",
         [
             "Hub",

@@ -13,7 +13,7 @@ from ..._store.programs import partners_in_programs
 from ..._store.stored import Stored, result_keys
 from ..methods import CEP_IP, adjusted_for, values_read
 from ..part import Part, records
-from ..text import MAX_NAMED, TOP, Block, Passage, Table, first_of, number, p_value, sentence, series
+from ..text import MAX_NAMED, TOP, Block, Passage, TextTable, first_of, number, p_value, sentence, series
 from .screens import STRENGTHS, partner_rule
 
 
@@ -100,11 +100,11 @@ def _origin(part: Part, partners: list[str]) -> tuple[str, str]:
     return "The partners were named by whoever ran the analysis.", "The partners were specified by name."
 
 
-def _partner_table(part: Part, partners: list[str]) -> Iterator[Table]:
+def _partner_table(part: Part, partners: list[str]) -> Iterator[TextTable]:
     pairs = part.table("screen", "partner").drop_duplicates("partner").set_index("partner").reindex(partners).head(TOP)
     if columns := [name for name in STRENGTHS if name in pairs and pairs[name].notna().any()]:
         has_fdr = "pval_adj" in pairs and bool(pairs["pval_adj"].notna().any())
-        yield Table(
+        yield TextTable(
             f"How closely each partner follows {part.goi}.{first_of(TOP, len(partners))}",
             ["Partner", *(STRENGTHS[name] for name in columns), *(["FDR"] if has_fdr else [])],
             [
@@ -179,7 +179,7 @@ def _cells(part: Part) -> pd.DataFrame:
     return cells.drop(columns="group") if "group" in cells and (cells["group"] < 0).all() else cells
 
 
-def _state_table(part: Part, cells: pd.DataFrame) -> Table:
+def _state_table(part: Part, cells: pd.DataFrame) -> TextTable:
     def row(name: str, label: str, chosen: pd.Series) -> list[str]:
         means = cells[["x", "y"]][chosen].mean() if chosen.any() else [np.nan] * 2
         return [name, label, f"{chosen.sum():,} ({chosen.mean():.0%})", *map(number, means)]
@@ -191,7 +191,7 @@ def _state_table(part: Part, cells: pd.DataFrame) -> Table:
         )
         for group in groups if "group" in cells else ():
             rows.append(row(f"– {names[group]}", f"group = {group}", cells["group"] == GROUPS.index(group)))
-    return Table(
+    return TextTable(
         f"The states of the {counted(len(cells), 'cell')}, with their mean log expression.",
         ["State", "Label in the saved data", "Cells", part.goi, "Partners"],
         rows,

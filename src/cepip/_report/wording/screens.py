@@ -7,7 +7,7 @@ from ..._core.trust.verdict import percent
 from ..._runtime.errors import OK, counted
 from ..methods import CEP_IP, CS_CORE, values_read
 from ..part import Part, records
-from ..text import TOP, Passage, Table, first_of, number, p_value, sentence, series
+from ..text import TOP, Passage, TextTable, first_of, number, p_value, sentence, series
 
 STRENGTHS = {"r": "Adjusted correlation", "rs": "Spearman's correlation", "est": "Correlation by CS-CORE"}
 """The statistic by which each rule orders partners."""
@@ -49,7 +49,7 @@ def screen(part: Part) -> Passage:
             f"Of {counted(found['n_gois_screened'], 'gene')} screened in {counted(found['n_cells'], 'cell')}, "
             f"{len(ranking):,} have partners. With most, {finding}"
         )
-        table = Table(
+        table = TextTable(
             f"The genes with most partners.{first_of(_MAX_ROWS, len(ranking))}",
             ["Gene", "Rise with it", "Fall with it", f"Strongest partners ({STRENGTHS[strength]})"],
             [
@@ -59,7 +59,7 @@ def screen(part: Part) -> Passage:
         )
     else:
         finding, has_fdr = f"In a screen of {counted(found['n_cells'], 'cell')}, {finding}", "pval_adj" in pairs
-        table = Table(
+        table = TextTable(
             f"The partners of {best['goi']}.{first_of(_MAX_ROWS, len(pairs))}",
             ["Partner", STRENGTHS[strength], *(["FDR"] if has_fdr else [])],
             [
@@ -103,7 +103,7 @@ def scan(part: Part) -> Passage:
             f"{fitted['ip_x'].count():,} split the cells into states. The strongest, by the share that they explain: "
             f"{best}."
         )
-    shown = Table(
+    shown = TextTable(
         f"The scanned genes, by how much they explain.{first_of(_MAX_ROWS, len(table))}",
         ["Gene", "Partners", "Explains", "Inflection point, in log expression", "Shares partners with", "Outcome"],
         [
