@@ -173,11 +173,15 @@ def ambient():
         cells = thinned(cells, 0.6**dose, seed, list(genes))
         found = own.rows(with_soup(cells, own.others, 0.09, seed + 10**6), others=True)
         rows.append(found[(found["program"] == name) & (found["trait"] == "level") & (found["pval"] < 0.05)])
-    flagged = pd.concat(rows).groupby("population")["could_be_ambient"].mean()
-    report(
-        "equal soup: true differences that are flagged",
-        f"{flagged.mean():.1%} ({flagged.max():.1%} in {flagged.idxmax()})",
-    )
+        cells = thinned(in_arms(own.cells, "unpaired", seed)[0], 0.6**dose, seed, [own.goi, *own.partners])
+        found = own.rows(with_soup(cells, own.others, 0.09, seed + 10**6), others=True)
+        rows.append(found[(found["trait"] == "share") & (found["pval"] < 0.05)])
+    for trait, found in pd.concat(rows).groupby("trait"):
+        flagged = found.groupby("population")["could_be_ambient"].mean()
+        report(
+            f"equal soup: true differences in {trait} that are flagged",
+            f"{flagged.mean():.1%} ({flagged.max():.1%} in {flagged.idxmax()})",
+        )
 
 
 def abundant():

@@ -88,9 +88,7 @@ class CountTraits(Traits):
             variance = cell_variance(sides.sum(axis=1), self._depth, self.samples.sample)
             tests = self.design.test(level := self._level(self._bulk, genes, variance))
             found = [*self.shares(), Compared("level", UNITS["level"], tests, level)]
-            if any(test.effect.pval < 0.05 for own in found for test in own.tests) and self._clean_bulk is not None:
-                clean = self.design.test(self._level(self._clean_bulk, genes, variance))
-                found = [_with_ambient(own, tests, clean) for own in found]
+            found = [self._with_ambient(compared, genes, variance) for compared in found]
             yield state, found if sums is None else [*found, self._coupling(sums)]
 
     @property
@@ -184,9 +182,20 @@ class CountTraits(Traits):
         values[self.samples.cells] = by_sample[self.samples.sample]
         return values
 
-    def _level(self, bulk: Bulk, genes: Ints, variance: Floats) -> Measured:
-        value, noise = bulk.level(genes, self.design.conditions, variance)
+    def _level(self, bulk: Bulk, genes: Ints, variance: Floats, *, evenly: bool = False) -> Measured:
+        value, noise = bulk.level(genes, self.design.conditions, variance, evenly=evenly)
         return Measured(self._sign * value, noise)
+
+    def _with_ambient(self, compared: Compared, genes: Ints, variance: Floats) -> Compared:
+        """Mark the differences that mostly go away when the level is taken without other cells' RNA."""
+        if not any(test.effect.pval < 0.05 for test in compared.tests) or self._clean_bulk is None:
+            return compared
+        measured, cleaned = (
+            self.design.test(self._level(bulk, genes, variance, evenly=compared.trait == "share"))
+            for bulk in (self._bulk, self._clean_bulk)
+        )
+        flags = [_goes_away(compared.trait, *tests) for tests in zip(compared.tests, measured, cleaned, strict=True)]
+        return replace(compared, could_be_ambient=flags)
 
     def _sides(self) -> Iterator[tuple[Floats, Sums | None]]:
         """Yield for each state the cells' counts of its two sides, and the sums that give their coupling."""
@@ -233,12 +242,10 @@ class CountTraits(Traits):
         return Compared("coupling", UNITS["coupling"], tests, measured)
 
 
-def _with_ambient(compared: Compared, level: list[Tested], clean: list[Tested]) -> Compared:
-    """Mark the differences that mostly go away when the level is taken without other cells' RNA."""
-    flags = []
-    for own, before, after in zip(compared.tests, level, clean, strict=True):
-        sign = np.sign(own.effect.estimate)
-        size, left = sign * before.effect.estimate, sign * after.effect.estimate
-        is_gone = left < size / 3 or (after.effect.pval >= 0.05 and left < 3 * size / 4)
-        flags.append(bool(own.effect.pval < 0.05 and size > 0 and is_gone))
-    return replace(compared, could_be_ambient=flags)
+def _goes_away(trait: Trait, difference: Tested, measured: Tested, cleaned: Tested) -> bool:
+    sign = np.sign(difference.effect.estimate)
+    size, left = sign * measured.effect.estimate, sign * cleaned.effect.estimate
+    soups_part = size - left
+    # Soup is spread over all cells, so it moves a share further than it does the level. Less of it is then enough.
+    is_lenient = trait == "share" or cleaned.effect.pval >= 0.05
+    return bool(difference.effect.pval < 0.05 and soups_part > max(left * (1 / 3 if is_lenient else 2), 0))

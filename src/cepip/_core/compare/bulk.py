@@ -72,16 +72,17 @@ class Bulk:
         sizes = self.counts[:, genes] @ (is_typical / expected) / self.depth / max(is_typical.sum(), 1)
         return np.where(sizes > 0, sizes, 1)
 
-    def level(self, genes: Ints, conditions: Ints, cell_variance: Floats) -> Measured:
+    def level(self, genes: Ints, conditions: Ints, cell_variance: Floats, *, evenly: bool = False) -> Measured:
         """Return log2 of some genes' weighted mean in each sample, per 10,000 of its depth.
 
         `cell_variance` is what drawing a sample's cells adds to the relative variance, beyond counting noise.
+        `evenly` gives scarce genes as much say as abundant ones, as a mean of logs does.
         """
         genes = genes[self.totals[genes] > 0]
         if not genes.size:
             return Measured(np.zeros(self.depth.size), cell_variance)
         totals, sizes = self.totals[genes], self.depth * self.size_factors
-        weights = capped_weights(totals)
+        weights = 1 / totals if evenly else capped_weights(totals)
         weights *= weights @ totals / (weights**2 @ totals)  # the weighted sum then has the variance of a count
         found = np.maximum(self.counts[:, genes] @ weights, 0)
         pooled = np.maximum(np.bincount(conditions, found), 0.5) / np.bincount(conditions, sizes)
