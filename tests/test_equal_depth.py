@@ -11,6 +11,7 @@ import cepip
 from cepip import get, pl, tl
 from cepip._core.compare.bulk import Bulk, capped_weights
 from cepip._core.compare.thinning import keep_chances, thinned_relation
+from cepip._core.compare.traits import cell_variance, sample_means
 
 from support import DATA, assert_same_table, quietly
 
@@ -117,6 +118,23 @@ def test_a_level_of_few_counts_does_not_follow_depth(expected):
     assert values[1::2].mean() == pytest.approx(values[::2].mean(), abs=0.07)
 
 
+@pytest.mark.parametrize("n_cells", [60, 200])
+def test_a_samples_noise_is_the_variance_of_its_value(n_cells):
+    rng, sample, same = np.random.default_rng(0), np.repeat(np.arange(20_000), n_cells), np.zeros(20_000, int)
+    depth = rng.lognormal(0, 0.3, sample.size)
+    counts = rng.poisson(depth * rng.gamma(1, 3, sample.size)).astype(float)
+    bulk = Bulk(np.bincount(sample, counts)[:, None], np.bincount(sample, depth), same)
+    for value, noise in sample_means(counts, sample), bulk.level(same[:1], same, cell_variance(counts, depth, sample)):
+        assert noise.mean() == pytest.approx(value.var(), rel=0.1)
+
+
+def test_only_the_soup_that_one_group_has_more_of_is_taken_out():
+    own, soup, groups = np.array([1000.0, 0]), np.array([500.0, 500]), np.array([0, 0, 1, 1])
+    counts = own + np.outer([0.1, 0.1, 0.2, 0.2], soup)
+    clean = Bulk(counts, counts.sum(axis=1), groups).without_soup(soup)
+    assert_allclose(clean.counts / clean.depth[:, None], np.tile(counts[0] / counts[0].sum(), (4, 1)), atol=0.005)
+
+
 @pytest.mark.parametrize("options", [{}, {"expressed_only": True}, {"covariates": "total_counts"}])
 def test_depth_neither_makes_nor_hides_a_difference(options):
     equal, same, lower = (
@@ -210,6 +228,15 @@ def test_other_cells_rna_is_marked_and_is_no_finding(tmp_path):
         == 1
     )
     assert not of_programs(cohort(fold=0.6, soup=(0.1, 0.1)))["could_be_ambient"].any()
+
+
+def test_a_share_that_follows_a_scarce_partner_in_the_soup_is_marked():
+    adata = cohort(soup=(0.03, 0.15))
+    with quietly():
+        partners = ["g1", "g2", "g3", "g220", "g221", "g222"]
+        tl.cepip(adata, "g0", partners, donor_key="donor", mask_obs="own", skcs=False, cmrf=False)
+    share = compared(adata).loc["share"]
+    assert (share["pval"] < 0.05, share["could_be_ambient"]) == (True, True)
 
 
 def zero_in_b(adata, genes):

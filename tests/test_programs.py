@@ -97,6 +97,22 @@ def test_a_program_of_one_half_of_the_donors_does_not_hold_in_the_other():
     assert cepip.get.program_summary(adata)["pval_heldout"][0] > 0.01
 
 
+def test_the_hub_is_the_most_central_gene_that_is_detected_well_enough():
+    adata = cohort(members=[FIRST, FIRST[:6]], log_activities=lambda rng, n: rng.normal(size=(n, 1)) * [0.5, 1.5])
+    found(adata)
+    genes = cepip.get.programs(adata)
+    detected = (adata[:, genes["gene"]].X > 0).mean(axis=0).A1
+    assert np.argmax(detected) != 0
+    assert genes["is_hub"].tolist() == [True] + [False] * (len(genes) - 1)
+
+
+def test_a_program_is_not_said_to_follow_what_it_was_adjusted_for():
+    adata = cohort(members=[THIRD], between=3)
+    adata.obs["truth"] += np.random.default_rng(1).normal(size=adata.n_obs)
+    found(adata)
+    assert cepip.get.program_summary(adata)["follows"].tolist() == ["truth"]
+
+
 def test_the_order_of_genes_and_the_threads_change_nothing():
     adata = cohort()
     shuffled = adata[:, np.random.default_rng(0).permutation(adata.n_vars)].copy()

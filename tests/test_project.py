@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import sparse, stats
 
 import cepip
 from cepip import get, tl
 from cepip._core.blocks import matrix
 from cepip._core.ranks.among import Places, concordance_among, match_quantiles
+from cepip._core.trust.replication import program_evidence
 
 from support import DATA, assert_same_table, needs_shared, quietly, read_real, refused, reloaded, shallow_cohort
 
@@ -129,6 +130,19 @@ def test_the_correlation_is_that_of_dense_residuals(projected):
     assert (row["replicates"], row["unit"], row["n_donors_positive"]) == (True, "donors", 12)
 
 
+def test_the_p_is_the_two_sided_t_test_of_a_jackknife_over_donors():
+    rng, donors = np.random.default_rng(0), np.repeat(np.arange(8), 40)
+    values = rng.normal(size=(320, 2)) + 0.4 * rng.normal(size=(320, 1))
+
+    def r(rows):
+        return 2 * np.sum(rows[:, 0] * rows[:, 1]) / np.sum(rows**2)
+
+    left_out = np.array([r(values[donors != donor]) for donor in range(8)])
+    se, found = np.sqrt(7 / 8 * np.sum((left_out - r(values)) ** 2)), program_evidence(values, donors)
+    assert found.p == pytest.approx(2 * stats.t.sf(r(values) / se, 7))
+    assert found.high == pytest.approx(r(values) + se * stats.t.ppf(0.975, 7))
+
+
 def test_depth_and_donors_do_not_replicate_a_relation_and_a_shared_factor_does(reference):
     def replicates(strength, **options):
         results = (
@@ -149,6 +163,7 @@ def test_one_donor_alone_does_not_replicate_a_relation(reference):
     with quietly():
         row = get.project(tl.project(ad.concat([large, others], index_unique="-"), reference, copy=True)).iloc[0]
     assert row["matched_pval"] < 0.05 < row["donor_pval"]
+    assert 0 < row["n_donors_positive"] < row["n_donors"]
     assert not row["replicates"]
 
 
