@@ -231,11 +231,11 @@ def test_other_cells_rna_is_marked_and_is_no_finding(tmp_path):
 
 
 def test_a_share_that_follows_a_scarce_partner_in_the_soup_is_marked():
-    adata = cohort(soup=(0.03, 0.15))
+    adata = cohort(soup=(0.03, 0.15), crowding=1.2)
     with quietly():
-        partners = ["g1", "g2", "g3", "g220", "g221", "g222"]
+        partners = [*GENES[1:4], *(f"g{i}" for i in (220, 250, 251, 252, 253, 254))]
         tl.cepip(adata, "g0", partners, donor_key="donor", mask_obs="own", skcs=False, cmrf=False)
-    share = compared(adata).loc["share"]
+        share = compared(adata).loc["share"]
     assert (share["pval"] < 0.05, share["could_be_ambient"]) == (True, True)
 
 
