@@ -128,6 +128,15 @@ def test_a_samples_noise_is_the_variance_of_its_value(n_cells):
         assert noise.mean() == pytest.approx(value.var(), rel=0.1)
 
 
+def test_a_level_does_not_follow_the_number_of_cells():
+    rng, conditions = np.random.default_rng(0), np.arange(8000) % 2
+    sample = np.repeat(np.arange(8000), np.where(conditions, 8, 100))
+    counts, depth = rng.poisson(rng.gamma(1, 30, sample.size)).astype(float), np.ones(sample.size)
+    bulk = Bulk(np.bincount(sample, counts)[:, None], np.bincount(sample, depth), conditions)
+    values = bulk.level(np.arange(1), conditions, cell_variance(counts, depth, sample)).value
+    assert values[1::2].mean() == pytest.approx(values[::2].mean(), abs=0.03)
+
+
 def test_only_the_soup_that_one_group_has_more_of_is_taken_out():
     own, soup, groups = np.array([1000.0, 0]), np.array([500.0, 500]), np.array([0, 0, 1, 1])
     counts = own + np.outer([0.1, 0.1, 0.2, 0.2], soup)

@@ -88,7 +88,9 @@ class Bulk:
         pooled = np.maximum(np.bincount(conditions, found), 0.5) / np.bincount(conditions, sizes)
         expected = pooled[conditions] * sizes
         softened = expected + _SOFTENING
-        change = softened / expected * np.log((found + _SOFTENING) / softened) + 1 / (2 * softened)
+        # Noise lowers the mean of a log, and would make samples of few counts or few cells look low.
+        lost = (1 + expected * np.log1p(cell_variance)) / (2 * softened)
+        change = softened / expected * np.log((found + _SOFTENING) / softened) + lost
         value = np.log(1e4 * pooled[conditions] / weights.sum()) + change
         return Measured(value / np.log(2), (1 / expected + cell_variance) / np.log(2) ** 2)
 
