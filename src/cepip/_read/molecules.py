@@ -9,7 +9,7 @@ from .._core.arrays import Floats, Ints
 from .._core.blocks.kind import least_positive
 from .._core.blocks.matrix import Matrix
 from .._core.blocks.scale import COUNTS, LOG, Scale
-from .._core.blocks.totals import gene_totals
+from .._core.blocks.totals import weighted_sums
 from .._runtime.errors import InputError, arg
 from .counts import find_counts, named_counts
 from .depth import depth_of_counts, log_depth_if_known, recorded_depth
@@ -47,11 +47,12 @@ class Molecules:
     def sums(self, cells: Ints, labels: Ints, weights: Floats | None = None) -> Floats:
         """Return labels × genes, with 0 for a gene that is not finite in all of these cells."""
         is_whole, base = self.worth is not None and self.are_counts and weights is None, None
+        weights = np.ones(cells.size) if weights is None else weights
         if self.worth is not None:  # undoing the log while adding up is faster than reading `matrix`
-            weights, base = (1 if weights is None else weights) / self.worth[cells], self.expression.log_base
-        totals = gene_totals(self.expression.matrix.take_cells(cells), labels, labels.max() + 1, base, weights)
-        self.check(totals.scale)
-        return np.where(totals.is_finite, np.rint(totals.sums) if is_whole else totals.sums, 0)
+            weights, base = weights / self.worth[cells], self.expression.log_base
+        sums, scale = weighted_sums(self.expression.matrix.take_cells(cells), labels, weights, base)
+        self.check(scale)
+        return np.where(np.isfinite(sums.sum(axis=0)), np.rint(sums) if is_whole else sums, 0)
 
     def check(self, scale: Scale) -> None:
         """Refuse counts that turn out not to be what the sample of cells showed."""

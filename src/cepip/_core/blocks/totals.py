@@ -42,10 +42,16 @@ def gene_totals(
 ) -> Totals:
     """Add up the values or, given the base of their log1p, the values before it. `weights` are the cells'."""
     labels = np.zeros(matrix.shape[0], np.int32) if labels is None else labels
-    weights = np.ones(matrix.shape[0]) if weights is None else weights
-    add = partial(_add_tile, np.log(log_base) if log_base else 0.0, weights)
+    add = partial(_add_tile, log_base, np.ones(matrix.shape[0]) if weights is None else weights)
     totals, _, scale = accumulate(matrix, labels, n_labels, add, n_by_label=2, n_overall=0)
     return Totals(totals[:, :, 0], totals[:, :, 1].astype(np.int32), scale)
+
+
+def weighted_sums(matrix: Matrix, labels: Ints, weights: Floats, log_base: float | None) -> tuple[Floats, Scale]:
+    """Return those sums alone, which is twice as fast for many labels."""
+    add = partial(_add_tile, log_base, weights)
+    sums, _, scale = accumulate(matrix, labels, labels.max() + 1, add, n_by_label=1, n_overall=0)
+    return sums[:, :, 0], scale
 
 
 def accumulate(
@@ -79,10 +85,13 @@ def _subtotals(
 
 
 def _add_tile(
-    rate: float, weights: Floats, tile: Tile, labels: Ints, totals: Floats, _: Floats, first_gene: int
+    log_base: float | None, weights: Floats, tile: Tile, labels: Ints, totals: Floats, _: Floats, first_gene: int
 ) -> None:
     values, by_cell = tile.values, tile.values.format == "csr"
-    _add(values.data, values.indices, values.indptr, by_cell, labels, weights[tile.cells], rate, totals, first_gene)
+    # One label's cells after another's, so that its totals stay in the processor's cache.
+    order = np.argsort(labels, kind="stable") if by_cell else np.arange(values.shape[1])
+    entries, rate = (values.data, values.indices, values.indptr), np.log(log_base) if log_base else 0.0
+    _add(*entries, order, by_cell, labels, weights[tile.cells], rate, totals, first_gene)
 
 
 @kernel
@@ -90,6 +99,7 @@ def _add(
     data: Array,
     indices: Array,
     indptr: Array,
+    order: Array,
     by_cell: bool,
     labels: Array,
     weights: Array,
@@ -99,7 +109,7 @@ def _add(
 ) -> None:
     # A cell's normalised values repeat, since counts do: remembering some spares most exponentials.
     known = np.zeros((256, 2))
-    for major in range(indptr.size - 1):
+    for major in order:
         for entry in range(np.uint64(indptr[major]), np.uint64(indptr[major + 1])):
             value = np.float64(data[entry])
             if rate:
@@ -110,7 +120,8 @@ def _add(
             cell, gene = (major, np.int64(indices[entry])) if by_cell else (np.int64(indices[entry]), major)
             label, column = np.uint64(labels[np.uint64(cell)]), np.uint64(first_gene + gene)
             totals[label, column, 0] += value * weights[np.uint64(cell)]
-            totals[label, column, 1] += value > 0
+            if totals.shape[2] > 1:
+                totals[label, column, 1] += value > 0
 
 
 @dataclass(frozen=True)
