@@ -248,4 +248,4 @@ def _goes_away(trait: Trait, difference: Tested, measured: Tested, cleaned: Test
     soups_part = size - left
     # Soup is spread over all cells, so it moves a share further than it does the level. Less of it is then enough.
     is_lenient = trait == "share" or cleaned.effect.pval >= 0.05
-    return bool(difference.effect.pval < 0.05 and soups_part > max(left * (1 / 3 if is_lenient else 2), 0))
+    return bool(difference.effect.pval < 0.05 and soups_part > max(left * (1 / 3 if is_lenient else 2), abs(size) / 4))
