@@ -35,8 +35,8 @@ class View:
         lacking = (STEPS[step] for step in steps if step not in stored.steps)
         if stored.is_projected and (shows_fitting or any(step.is_method or step.refits for step in lacking)):
             raise InputError(
-                f"The result {key!r} is a projection, in which nothing is fitted. Draw this figure of the reference, "
-                "or see these cells with `cepip.pl.project`."
+                f"The result {stored.key!r} is a projection, in which nothing is fitted. Draw this figure of the "
+                "reference, or see these cells with `cepip.pl.project`."
             )
         stored.require(*steps)
         return cls(stored, subset)

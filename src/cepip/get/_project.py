@@ -9,7 +9,10 @@ from .._store.stored import open_result
 __all__ = ["project"]
 
 
-@documented(key="The name of a projected analysis, or of projected programs, if there are several.", subset=ALL_SUBSETS)
+@documented(
+    key='The name of a projected analysis or programs. By default `"cepip"`, or else the only result.',
+    subset=ALL_SUBSETS,
+)
 def project(adata: AnnData, *, key: str | None = None, subset: object | None = None) -> pd.DataFrame:
     """Return a row per subset, or per program. Needs :func:`cepip.tl.project`.
 

@@ -104,7 +104,9 @@ def table(adata: AnnData, name: str, *, key: str | None = None, subset: object |
     """
     stored = open_result(adata, key)
     if not stored.has(name):
-        raise MissingError(f"The result {key!r} has no table {name!r}. It has {listing(stored.entry['tables'], 40)}.")
+        raise MissingError(
+            f"The result {stored.key!r} has no table {name!r}. It has {listing(stored.entry['tables'], 40)}."
+        )
     return stored.table(name, subset)
 
 
