@@ -119,7 +119,8 @@ def run(adata, flags, out):
     }
     if "--normalize" in flags:
         adata.X = adata.layers.pop("counts")
-    with quietly(Warning):  # anndata objects to a slash in a column's name
+    # anndata objects to a slash in a column's name, but older files have them.
+    with quietly(Warning), ad.settings.override(disallow_forward_slash_in_h5ad=False):
         adata.write_h5ad("data.h5ad")
     words = [word for flag in flags for word in (flag, *values.get(flag, ()))]
     return main(["run", "data.h5ad", "--out", out, "--quiet", "--donor-key", donor, *words])

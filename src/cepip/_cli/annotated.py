@@ -17,10 +17,10 @@ _COMPRESSED = {"compression": "gzip", "compression_opts": 1}
 
 
 def write_file(adata: anndata.AnnData, path: Path) -> None:
-    """Write an h5ad file, even if it was read from a later anndata's."""
+    """Write an h5ad file, even if it was read from an earlier or a later anndata's."""
     # With a chunk cache, HDF5 meets a full disk only while closing, where it cannot raise, and then crashes.
     with (
-        anndata.settings.override(allow_write_nullable_strings=True),
+        anndata.settings.override(allow_write_nullable_strings=True, disallow_forward_slash_in_h5ad=False),
         h5py.File(path, "w", rdcc_nbytes=0, locking=False) as file,
     ):
         anndata.experimental.write_dispatched(file, "/", adata, _write_element, dataset_kwargs=_COMPRESSED)
